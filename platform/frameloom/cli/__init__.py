@@ -1,0 +1,1 @@
+"""One small module a command. Heavy imports stay inside functions, so that help is instant."""

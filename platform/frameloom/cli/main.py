@@ -1,0 +1,54 @@
+"""The `frameloom` command: picks a subcommand's module, and turns its errors into exit codes."""
+
+import importlib
+import logging
+import sys
+
+from .. import __version__
+from ..errors import UserError, suggest
+
+COMMANDS = {
+    "shard": "Turn a folder, file or bucket of videos into a dataset",
+    "data": "Show or verify a dataset",
+    "presets": "List the presets, with the data they need and their cost",
+    "train": "Train a preset and register the model",
+    "sweep": "Search a preset's loss weights and register the best model",
+    "evaluate": "Score models on held-out clips, beside trivial baselines",
+    "generate": "Make a clip that passes through the given pictures",
+    "interpolate": "Raise a video's frame rate, or slow it down",
+    "demo": "Shard, train and show results, on sample footage or your own",
+}
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up for every line, because a progress bar swaps it to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main(argv: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        rows = "\n".join(f"  {name:<13}{summary}" for name, summary in COMMANDS.items())
+        print(f"usage: frameloom COMMAND [--help] ...\n\n{rows}")
+        return 0
+    if command == "--version":
+        print(__version__)
+        return 0
+
+    log = logging.getLogger("frameloom")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        if command not in COMMANDS:
+            raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
+        importlib.import_module(f".{command}", __package__).main(rest)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,1 @@
+"""The shard format: writing it from footage, and reading clips back."""

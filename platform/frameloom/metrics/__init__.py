@@ -1,0 +1,1 @@
+"""Per-clip measures, intervals and trivial baselines."""

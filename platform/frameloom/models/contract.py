@@ -1,0 +1,105 @@
+"""What a network implements, so that the loop, the sweep and the registry need know no model by name.
+
+Clips reach a model as float32 on its device: B×T×3×H×W in [0, 1] (stored channels-last), or B×T×joints×3.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+from .spec import Protocol, TrainConfig
+from .tensors import to_device
+
+
+class Draws:
+    """The only randomness a model may use, so that results do not depend on how a batch is divided among workers."""
+
+    def __init__(self, key: tuple[int, ...], rows: range, device: torch.device) -> None:
+        """`key` names the batch, such as (seed, step); `rows` are the places in it of the clips at hand."""
+        self.device = device
+        self.shared = np.random.default_rng([*key, 0])
+        """For draws that hold for the whole batch. They are on the host, so a model may branch on them."""
+        self.per_clip = [np.random.default_rng([*key, 1, row]) for row in rows]
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal noise, B×shape."""
+        return self.tensor(np.stack([rng.standard_normal(shape, dtype=np.float32) for rng in self.per_clip]))
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Noise in [0, 1), B×shape."""
+        return self.tensor(np.stack([rng.random(shape, dtype=np.float32) for rng in self.per_clip]))
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        """Host values on the device, without waiting for it."""
+        return to_device(values, self.device)
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Scalars that are means over the clips at hand."""
+
+    objectives: Mapping[str, Tensor]
+    """One for each update of the stage, by its name. All are differentiated before any weight changes."""
+    terms: Mapping[str, Tensor]
+    """What to log."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Per-clip results of one predictor: the model, or a trivial baseline."""
+
+    metrics: Mapping[str, Tensor]
+    """Name to B values."""
+    curves: Mapping[str, Tensor] = field(default_factory=dict)
+    """Name to B×steps values through time."""
+
+
+class VideoModel(nn.Module, ABC):
+    """A network with its losses, scoring and inference."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        super().__init__()
+        self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def prepare(self, training_data: Iterable[np.ndarray]) -> None:
+        """Before a new run's first step: load pretrained parts, or take statistics of the data into buffers.
+
+        `training_data` lazily reads every training sample, whole and as stored.
+        """
+
+    def start_from(self, other: "VideoModel") -> None:
+        """Take over a trained model's weights, in place of `prepare` (`--init-from`)."""
+        shapes = [{name: value.shape for name, value in model.state_dict().items()} for model in (self, other)]
+        if shapes[0] != shapes[1]:
+            raise UserError(f"--init-from names a {other.config.family} model whose network differs from this one.")
+        self.load_state_dict(other.state_dict())
+
+    @abstractmethod
+    def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        """One forward pass. It may run under autocast, and must not wait for the device (no `.item()`)."""
+
+    @abstractmethod
+    def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
+        """Scores on held-out clips: the model's under `model`, and each trivial baseline's under its own name."""
+
+    @abstractmethod
+    def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
+        """Labelled rows of a picture of validation clips, each B×frames×3×H×W in [0, 1]."""
+
+    @abstractmethod
+    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Every inference mode, on plain arrays. This is what MLflow's `predict` calls."""
+
+    @abstractmethod
+    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Small inputs for `predict`, and every parameter with its default. They become the model's signature."""

@@ -1,0 +1,131 @@
+"""What a model family declares about itself. Free of PyTorch, so that help, planning and data tasks start quickly."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from ..clips.spec import ClipSpec
+from ..config import Config
+
+if TYPE_CHECKING:
+    from .contract import VideoModel
+
+
+def constant(progress: float) -> float:
+    return 1.0
+
+
+@dataclass(frozen=True)
+class Update:
+    """One AdamW optimiser: its `parts` receive the gradient of the objective called `name`, and of nothing else.
+
+    Stages that use the same name share the optimiser's state, and must name the same parts.
+    """
+
+    name: str
+    parts: tuple[str, ...]
+    """Names of the model's submodules."""
+    lr: float
+    schedule: Callable[[float], float] = constant
+    """The factor on `lr`, given the finished fraction of the stage."""
+    betas: tuple[float, float] = (0.9, 0.999)
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of a run. Whatever no update names is frozen and in evaluation mode meanwhile."""
+
+    name: str
+    clips: ClipSpec
+    batch_size: int
+    updates: tuple[Update, ...]
+    share: float = 1.0
+    """Its length, relative to the other stages."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """One way to score a model on held-out clips."""
+
+    name: str
+    """Prefixes the metric names, as `NAME/psnr`, except in a model's first protocol."""
+    clips: ClipSpec
+    max_clips: int
+    """At most this many clips, spread evenly over the split."""
+    batch_size: int = 16
+    num_samples: int = 1
+    """Draws per clip, for models that sample."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The validation metric that ranks models. It must not depend on any loss weight."""
+
+    metric: str
+    higher_is_better: bool
+    trade_off: tuple[str, ...] = ()
+    """Up to three metrics that a sweep's report sets against each other: x, y and colour."""
+
+
+class Range(Config):
+    """An interval to search."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+class TrainConfig(Config):
+    """All that decides a run's result, apart from the data. Each family subclasses it and adds a `model` field."""
+
+    family: ClassVar[str]
+    """The name of the family's folder, and the first word of its presets."""
+    command: ClassVar[str]
+    """The `frameloom` command that uses a trained model."""
+
+    steps: PositiveInt
+    """Length of the run. Stages and schedules are fractions of it."""
+    batch_size: PositiveInt
+    """Clips per step, over all workers."""
+    lr: PositiveFloat
+    """Learning rate."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    """Decides the initial weights, the clips and the noise."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 on a GPU that has it, and fp32 otherwise. `bf16` also uses it on a CPU that has it."""
+
+    @abstractmethod
+    def build(self) -> "VideoModel":
+        """The untrained model. Imports the network here, and downloads nothing."""
+
+    @abstractmethod
+    def stages(self) -> tuple[Stage, ...]: ...
+
+    @abstractmethod
+    def validation(self) -> Protocol:
+        """A quick protocol, run during training. It yields the objective."""
+
+    @abstractmethod
+    def protocols(self) -> tuple[Protocol, ...]:
+        """What `evaluate` runs. Data too short for any but the first only leaves that one out."""
+
+    @abstractmethod
+    def objective(self) -> Objective: ...
+
+    @abstractmethod
+    def search_space(self) -> Mapping[str, Range]:
+        """What a sweep searches by default, by dotted field name, such as `model.beta`."""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A ready configuration. A family's `presets` module lists them in `PRESETS`, by `FAMILY-VARIANT`."""
+
+    config: TrainConfig
+    summary: str
+    cost: str

@@ -1,0 +1,54 @@
+"""Between the arrays that datasets and users hold and the tensors that networks take."""
+
+import functools
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    """Through pinned memory on a GPU, where a copy from ordinary memory would stall the host."""
+    with warnings.catch_warnings():
+        # Ray's object store hands out read-only arrays. Nothing writes to them, and a copy would cost more.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        tensor = torch.from_numpy(np.ascontiguousarray(values))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def to_float(frames: Tensor) -> Tensor:
+    """uint8 …×H×W×3 to float32 …×3×H×W in [0, 1], stored channels-last. Skeletons pass through."""
+    return frames.float().div_(255).movedim(-1, -3) if frames.dtype == torch.uint8 else frames
+
+
+def to_uint8(frames: Tensor) -> np.ndarray:
+    """…×3×H×W in [0, 1] to uint8 …×H×W×3 on the host."""
+    return frames.float().mul(255).round_().clamp_(0, 255).movedim(-3, -1).to(torch.uint8).contiguous().cpu().numpy()
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@functools.cache
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in bf16. Where it is only emulated it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def autocast(precision: str, device: torch.device) -> torch.autocast:
+    """The context for a configuration's `precision`. Geometry and losses opt out with `full_precision`."""
+    wanted = precision == "bf16" or (precision == "auto" and device.type == "cuda")
+    return torch.autocast(_autocast_type(device), torch.bfloat16, enabled=wanted and has_bf16(device))
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Switches autocast off. Cast inputs with `.float()` inside it."""
+    return torch.autocast(_autocast_type(device), enabled=False)
+
+
+def _autocast_type(device: torch.device) -> str:
+    return "cuda" if device.type == "cuda" else "cpu"

@@ -1,0 +1,1 @@
+"""The one step loop and its checkpoints. Needs PyTorch only."""

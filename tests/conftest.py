@@ -1,0 +1,45 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None,
+                          suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """No test reads the developer's runs, or reaches their cluster, tracking server or bucket."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "RAY_ADDRESS", "FRAMELOOM_")):
+            del os.environ[name]
+    os.environ.update(FRAMELOOM_HOME=str(tmp_path_factory.mktemp("home")), AWS_EC2_METADATA_DISABLED="true")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real footage that may lie beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip("no real footage beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def s3_server(private_home, tmp_path_factory):
+    from support.servers import seaweedfs
+
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A fresh prefix in a real S3 server's bucket, with the AWS variables set."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://bucket/{uuid.uuid4().hex[:8]}"
