@@ -1,0 +1,118 @@
+"""Paths and URLs: opening them, writing to them whole, and telling a user why they failed."""
+
+import contextlib
+import functools
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import fsspec
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from .errors import UserError
+
+CONNECT_SECONDS = 3
+READ_SECONDS = 10
+_SCHEME = re.compile(r"([a-z][a-z0-9+]*)://")
+
+
+def absolute_url(url: str | os.PathLike[str]) -> str:
+    """The same place as named from any folder: an absolute path, or a URL. It is safe to log."""
+    url = os.fspath(url).removeprefix("file://")
+    if not url:
+        raise UserError("The path is empty.")
+    if not _SCHEME.match(url):
+        return os.path.abspath(os.path.expanduser(url))
+    scheme, _, rest = url.partition("://")
+    # A secret may hold a slash, so this looks further than the URL's host part.
+    if re.match(r"[^/@]*:(?!\d+/)[^@]*@", rest) or (scheme in ("http", "https") and "?" in rest):
+        raise UserError(f"The {scheme}:// URL holds credentials. Put them in the environment, such as AWS_* variables.")
+    return f"{scheme}://{rest.rstrip('/')}"
+
+
+def is_local(url: str | os.PathLike[str]) -> bool:
+    return not _SCHEME.match(absolute_url(url))
+
+
+def open_url(url: str | os.PathLike[str]) -> tuple[AbstractFileSystem, str]:
+    """A file system that fails soon and never trusts an old listing, and the path within it."""
+    url = absolute_url(url)
+    if is_local(url):
+        return LocalFileSystem(auto_mkdir=True), url
+    scheme, _, rest = url.partition("://")
+    if scheme in ("s3", "s3a"):
+        return _s3(os.getpid(), tuple(sorted(pair for pair in os.environ.items() if pair[0].startswith("AWS_")))), rest
+    try:
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"Cannot open {url}: {error}") from None
+
+
+@functools.lru_cache(maxsize=4)
+def _s3(pid: int, variables: tuple[tuple[str, str], ...]) -> AbstractFileSystem:
+    """One client for each process and set of AWS variables."""
+    config = {
+        "connect_timeout": CONNECT_SECONDS,
+        "read_timeout": READ_SECONDS,
+        "max_pool_connections": 32,
+        "retries": {"mode": "standard", "total_max_attempts": 3},
+    }
+    fs = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
+    fs.retries = 1  # s3fs would multiply botocore's attempts by five
+    return fs
+
+
+@contextlib.contextmanager
+def explained(url: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns a failure of the storage at `url` into a `UserError`."""
+    url = absolute_url(url)
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        if (cause := _cause(url, error)) is None:
+            raise
+        raise UserError(cause) from error
+
+
+def _cause(url: str, error: Exception) -> str | None:
+    kinds = {kind.__name__ for kind in type(error).__mro__}  # by name, so that no client need be imported
+    keys = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY." if url.startswith("s3") else "Check its permissions."
+    if kinds & {"NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError"}:
+        return f"There are no credentials for {url}. {keys}"
+    if kinds & {"ConnectionError", "HTTPClientError", "TimeoutError", "ClientConnectionError"}:
+        endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", "") if url.startswith("s3") else "")
+        where = f" at {endpoint.netloc.rpartition('@')[2]} (AWS_ENDPOINT_URL)" if endpoint.netloc else ""
+        return f"Cannot reach the server of {url}{where}."
+    if isinstance(error, PermissionError):
+        return f"Access to {url} was refused. {keys}"
+    if isinstance(error, FileNotFoundError):
+        return f"The bucket of {url} does not exist." if "bucket does not" in str(error) else f"{url} does not exist."
+    if isinstance(error, OSError):
+        return f"Cannot use {url}: {error.strerror or error}."
+    if "BotoCoreError" in kinds or str(error).startswith("Invalid endpoint"):
+        return f"Cannot use {url}: {str(error).splitlines()[0].partition(': ')[0]}. Check the AWS_* variables."
+    return None
+
+
+def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:
+    """Readers see the old contents or the new, never a part."""
+    if not isinstance(fs, LocalFileSystem):
+        fs.pipe_file(path, data)  # an object appears when its upload ends
+        return
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
