@@ -2,10 +2,22 @@
 
 import functools
 import warnings
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def place(model: M, device: torch.device) -> M:
+    """On the device, with convolution weights channels-last, which is the layout that clips arrive in."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    for parameter in model.to(device).parameters():
+        if parameter.ndim in layouts:
+            parameter.data = parameter.data.contiguous(memory_format=layouts[parameter.ndim])
+    return model
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:

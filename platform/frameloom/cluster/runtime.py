@@ -1,0 +1,165 @@
+"""Joining the cluster in RAY_ADDRESS, or starting a private Ray that stays on loopback."""
+
+import contextlib
+import json
+import logging
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+
+from ..config import home
+from ..errors import UserError
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a process that was given no GPU must see none
+}
+FORWARDED = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+    "FRAMELOOM_",
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: float
+    gpus: int
+    memory: float
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: tuple[Machine, ...]
+
+    @property
+    def cpus(self) -> float:
+        return sum(node.cpus for node in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.nodes)
+
+    @property
+    def multi_node(self) -> bool:
+        return len(self.nodes) > 1
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[Cluster]:
+    """Ray, for the length of the block. A connection that the caller made is used, and left open."""
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    os.environ["FRAMELOOM_HOME"] = str(home())  # workers run in other folders
+    # Under `uv run`, Ray would upload the current folder and build an environment for every worker.
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            address = os.environ.get("RAY_ADDRESS") or "local"
+            stack.enter_context(_embedded() if address == "local" else _joined(address))
+        resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        yield Cluster(tuple(Machine(r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for r in resources))
+
+
+def quiet_data() -> None:
+    """Silences Ray Data in this process. Call it before building a dataset."""
+    import ray.data
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+
+
+@contextlib.contextmanager
+def _embedded() -> Iterator[None]:
+    # Despite its name, this switch is what binds every port to 127.0.0.1, on Linux too.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    # Given a token, Ray writes none into the user's home.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ["RAY_AUTH_MODE"] = "token"
+    # The folder holds sockets, whose paths must be short.
+    folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    try:
+        # Without a dashboard, the API server only probes cloud metadata addresses, and no setting stops that.
+        # The autoscaler's monitor has nothing to scale.
+        with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
+        yield
+    finally:
+        ray.shutdown()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    wanted = {"py_modules": [str(Path(__file__).parents[1])], "worker_process_setup_hook": _forward_variables()}
+    try:
+        ray.init(
+            address=_head_of(address),
+            # Workers run the driver's own code. Ray refuses a field that the job has set already.
+            runtime_env={field: value for field, value in wanted.items() if field not in job},
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _head_of(address: str) -> str:
+    """What to give `ray.init`, which would retry a dead address for minutes."""
+    if address == "auto":
+        return address
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        socket.create_connection((url.hostname, url.port or 6379), timeout=5).close()
+    except (OSError, ValueError) as error:
+        raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address} ({error}). Unset it to run here.") from error
+    if not url.scheme:
+        return address
+    if url.hostname in ("127.0.0.1", "localhost", "::1"):
+        return "auto"
+    raise UserError(f"RAY_ADDRESS={address} only takes jobs. Use `ray job submit -- python jobs/...`, or unset it.")
+
+
+def _forward_variables() -> Callable[[], None]:
+    """A hook, because Ray shows a runtime environment's `env_vars` in logs and process lists."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith(FORWARDED)}
+
+    def forward_variables() -> None:
+        os.environ.update(variables)
+
+    return forward_variables
