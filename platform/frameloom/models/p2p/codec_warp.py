@@ -1,0 +1,130 @@
+"""A small encoder, and a decoder that warps both control frames. Not from the paper.
+
+The paper's decoder sees only the start frame, so all it knows of the target must pass through a few latent numbers;
+in minutes of training it does not arrive. Here a U-Net looks at both control frames once per clip, and a light head,
+steered by the predicted code, turns its features into two flows, a mask and a residual for each step.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..tensors import full_precision
+from .codec import Decoder, Encoder
+from .config import SIZE
+
+FLOW_UNIT = 0.25  # of half the picture: 8 pixels
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2)
+    nn.init.kaiming_normal_(conv.weight, 0.1)
+    return nn.Sequential(conv, nn.LeakyReLU(0.1, inplace=True))
+
+
+def _standardise(pictures: Tensor, like: Tensor) -> Tensor:
+    """Without the scene's mean colour and contrast, which say nothing about motion."""
+    mean = like.mean((-2, -1), keepdim=True)
+    spread = ((like - mean).square().mean((-3, -2, -1), keepdim=True) + 1e-3).sqrt()
+    return (pictures - mean) / spread
+
+
+class SmallEncoder(Encoder):
+    def __init__(self, width: int, code: int) -> None:
+        super().__init__()
+        self.convs = nn.Sequential(
+            _conv(3, width, 4, 4), _conv(width, 2 * width, 4, 2), _conv(2 * width, 2 * width, 4, 2)
+        )
+        self.head = nn.Linear(2 * width * (SIZE // 16) ** 2, code)
+
+    def forward(self, frames: Tensor) -> tuple[Tensor, list[Tensor]]:
+        pictures = frames.flatten(0, 1)
+        codes = self.head(self.convs(_standardise(pictures, pictures)).flatten(1))
+        return F.layer_norm(codes, codes.shape[-1:]).tanh().unflatten(0, frames.shape[:2]), []
+
+
+class PairNet(nn.Module):
+    """Features of two pictures together, at 1/8, 1/4 and 1/2 size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        widths = [9, width, 2 * width, 4 * width, 6 * width]
+        self.down = nn.ModuleList(
+            nn.Sequential(_conv(widths[i], widths[i + 1], 4, 2), _conv(widths[i + 1], widths[i + 1])) for i in range(4)
+        )
+        self.narrow = nn.ModuleList(nn.Conv2d(widths[i + 1], widths[i], 1) for i in (3, 2, 1))
+        self.up = nn.ModuleList(_conv(widths[i], widths[i]) for i in (3, 2, 1))
+
+    def forward(self, start: Tensor, end: Tensor) -> list[Tensor]:
+        start, end = _standardise(start, start), _standardise(end, start)
+        features = torch.cat([start, end, end - start], 1).contiguous(memory_format=torch.channels_last)
+        skips, levels = [], []
+        for down in self.down:
+            features = down(features)
+            skips.append(features)
+        for narrow, up, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
+            features = up(skip + F.interpolate(narrow(features), scale_factor=2, mode="bilinear"))
+            levels.append(features)
+        return levels
+
+
+class WarpDecoder(Decoder):
+    def __init__(self, width: int, code: int) -> None:
+        super().__init__()
+        widths = [4 * width, 2 * width, width]
+        self.pair = PairNet(width)
+        self.steer = nn.Sequential(nn.Linear(code + 3, 8 * width), nn.LeakyReLU(0.1))
+        self.gains = nn.ModuleList(nn.Linear(8 * width, 2 * count) for count in widths)
+        self.mix = nn.ModuleList(_conv(widths[i], widths[i + 1]) for i in range(2))
+        self.coarse_flows = nn.ModuleList(nn.Conv2d(count, 4, 1) for count in widths[1:])
+        self.head = nn.Conv2d(width, 8, 3, padding=1)
+        for layer in (self.head, *self.coarse_flows):  # training starts from a cross-fade
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
+
+    def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
+        return [torch.stack([start, end]), *self.pair(start, end)]
+
+    def forward(self, codes: Tensor, context: list[Tensor], times: Tensor) -> Tensor:
+        ends, *levels = context
+        lead = codes.shape[:2]
+        times = times[:, None, None].expand(*lead, 1)
+        centred = 4 * times - 2
+        steer = self.steer(torch.cat([codes, centred, centred.abs() - 1, centred.square() - 1], -1))
+
+        features: Tensor | float = 0.0
+        flows: Tensor | float = 0.0
+        for index, (level, gains) in enumerate(zip(levels, self.gains, strict=True)):
+            gain, shift = gains(steer)[:, :, None, None].chunk(2, -1)
+            steered = torch.addcmul(shift, level.movedim(1, -1), 1 + gain).flatten(0, 1).movedim(-1, 1)
+            features = F.leaky_relu_(steered + features, 0.1)
+            if index < len(self.mix):
+                features = self.mix[index](features)
+                flows = _double(flows + self.coarse_flows[index](features))
+                features = F.interpolate(features, scale_factor=2)
+        head = self.head(features)
+        with full_precision(codes.device):
+            fields = torch.cat([head[:, :4] + flows, head[:, 4:]], 1).to(ends.dtype)
+            return _compose(ends, _double(fields).unflatten(0, lead), times[..., None, None])
+
+
+def _double(fields: Tensor) -> Tensor:
+    return F.interpolate(fields, scale_factor=2, mode="bilinear")
+
+
+def _compose(ends: Tensor, fields: Tensor, times: Tensor) -> Tensor:
+    """`times` never reaches 1, so the last frame is generated like any other and arriving has to be learned."""
+    groups = len(fields)
+    from_start, from_end, logit, residual = fields.split([2, 2, 1, 3], 2)
+    axis = torch.linspace(-1, 1, SIZE, dtype=fields.dtype, device=fields.device)
+    pixels = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
+
+    def warp(picture: Tensor, flow: Tensor, reach: Tensor) -> Tensor:
+        # The groups are stacked along the height, so that the picture is not copied for each.
+        grid = torch.addcmul(pixels, flow.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1).flatten(1, 2)
+        warped = F.grid_sample(picture, grid, padding_mode="border", align_corners=True)
+        return warped.unflatten(2, (groups, SIZE)).movedim(2, 0)
+
+    share = (2 * logit + times.logit()).sigmoid()
+    blend = torch.lerp(warp(ends[0], from_start, times), warp(ends[1], from_end, 1 - times), share)
+    return torch.addcmul(blend, residual, times * (1 - times))

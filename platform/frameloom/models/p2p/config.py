@@ -1,0 +1,123 @@
+"""Point-to-Point generation's settings."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from ...clips.spec import ClipSpec
+from ...config import Config
+from ..schedules import linear_decay
+from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant
+
+if TYPE_CHECKING:
+    from .model import P2P
+
+SIZE = 64
+JOINTS = 17
+
+
+class P2PModelConfig(Config):
+    beta: NonNegativeFloat
+    """β: weight of the KL term for all but the prior. Higher leaves less to chance."""
+    alpha_cpc: NonNegativeFloat
+    """α_cpc: how hard the prior is pushed to arrive at the end frame."""
+    alpha_align: NonNegativeFloat
+    """α_align: pulls predicted frame codes and true ones together."""
+    p_skip: float = Field(ge=0, lt=1)
+    """p_skip: chance that training skips an in-between frame."""
+    descriptor: bool = True
+    """Whether the model sees the end frame and the time left. Off, it is the SVG baseline."""
+    network: Literal["paper", "warp", "skeleton"]
+    """`paper` decodes pictures from the start frame alone; `warp` warps both control frames."""
+    channels: Literal[1, 3] = 3
+    """1 makes the paper's network grey."""
+    width: int = Field(default=64, ge=4, multiple_of=2)
+    """Channels of the first convolution."""
+    code: int = Field(ge=2)
+    """Width of a frame's code."""
+    latent: PositiveInt
+    """Width of the noise drawn for each frame."""
+    lstm: PositiveInt
+    """Width of the LSTMs."""
+    min_length: int = Field(ge=3)
+    """Frames in the shortest training clip."""
+    max_length: int = Field(ge=3)
+    """Frames in the longest training clip."""
+    stride: PositiveInt = 1
+    """Distance between a clip's frames in the data."""
+    mirror: bool = False
+    """Mirror half the training clips."""
+    reverse: bool = False
+    """Play half the training clips backwards."""
+    decay: bool = False
+    """Warm the learning rate up, let it fall to 0 over the second half, and clip gradients."""
+    test_lengths: tuple[int, ...] = Field(min_length=1)
+    """Clip lengths that `evaluate` scores. The first is the main one."""
+    test_clips: PositiveInt = 256
+    """Clips that `evaluate` scores at each length."""
+    test_samples: PositiveInt = 100
+    """Samples that `evaluate` draws for each clip."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min_length > self.max_length:
+            raise ValueError("min_length exceeds max_length")
+        if min(self.test_lengths) < 4:
+            raise ValueError("test_lengths must be at least 4")
+        if not self.descriptor and (self.alpha_cpc or self.p_skip):
+            raise ValueError("without the descriptor (SVG), alpha_cpc and p_skip must be 0")
+        if self.network == "warp" and self.channels != 3:
+            raise ValueError("the warp network has 3 channels")
+        return self
+
+
+class P2PConfig(TrainConfig):
+    family: ClassVar[str] = "p2p"
+    command: ClassVar[str] = "generate"
+
+    model: P2PModelConfig
+
+    def build(self) -> "P2P":
+        from .model import P2P
+
+        return P2P(self)
+
+    def stages(self) -> tuple[Stage, ...]:
+        model = self.model
+        clips = self._clips(model.max_length).model_copy(update={"mirror": model.mirror, "reverse": model.reverse})
+        schedule, clip = (linear_decay(0.5, warm_up=0.02), 0.1) if model.decay else (constant, None)
+        updates = (
+            Update("main", ("encoder", "decoder", "posterior", "predictor"), self.lr, schedule, max_grad_norm=clip),
+            Update("prior", ("prior",), self.lr, schedule),
+        )
+        return (Stage("train", clips, self.batch_size, updates),)
+
+    def validation(self) -> Protocol:
+        clips = self._clips(self.model.test_lengths[0])
+        return Protocol("validation", clips, min(48, self.model.test_clips), num_samples=2)
+
+    def protocols(self) -> tuple[Protocol, ...]:
+        model = self.model
+        return tuple(
+            Protocol(f"length_{length}", self._clips(length), model.test_clips, 8, model.test_samples)
+            for length in model.test_lengths
+        )
+
+    def objective(self) -> Objective:
+        errors = ("end_mse", "mse") if self.model.network == "skeleton" else ("end_psnr", "psnr")
+        return Objective("score", higher_is_better=True, trade_off=(*errors, "s_div"))
+
+    def search_space(self) -> dict[str, Range]:
+        space = {
+            "model.beta": Range(low=1e-6, high=1e-2, log=True),
+            "model.alpha_align": Range(low=1e-5, high=1, log=True),
+        }
+        if self.model.descriptor:
+            space["model.alpha_cpc"] = Range(low=1, high=1e6, log=True)
+            space["model.p_skip"] = Range(low=0, high=0.7)
+        return space
+
+    def _clips(self, length: int) -> ClipSpec:
+        if self.model.network == "skeleton":
+            return ClipSpec(kind="skeleton", length=length, strides=(self.model.stride,))
+        return ClipSpec(length=length, strides=(self.model.stride,), size=(SIZE, SIZE))

@@ -1,0 +1,80 @@
+"""One training pass. Teacher forcing lets every module see all its steps in a single call."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..contract import Losses
+from ..tensors import to_device
+from .network import Network
+from .recurrent import clock, sample
+
+
+def kept_steps(length: int, p_skip: float, rng: np.random.Generator) -> list[int]:
+    """The steps of a clip that skip-frame training keeps. The first and the last always stay."""
+    kept, skipped = [], 0
+    for step in range(1, length):
+        if 1 < step < length - 1 and skipped < length * p_skip and rng.random() < p_skip:
+            skipped += 1
+        else:
+            kept.append(step)
+    return kept
+
+
+def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
+    """Between diagonal Gaussians, summed over the latent's width."""
+    (mean_q, log_q), (mean_p, log_p) = posterior.chunk(2, -1), prior.chunk(2, -1)
+    return 0.5 * (log_p - log_q + (log_q - log_p).exp() + (mean_q - mean_p).square() * (-log_p).exp() - 1).sum(-1)
+
+
+def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
+    """`noise` is (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last."""
+    settings, count = net.settings, len(kept)
+    needed = sorted({*kept, *(step - 1 for step in kept)})
+    codes, skips = net.encoder(_pick(clips.transpose(0, 1), needed))
+    codes = codes.to(clips.dtype)
+    current = _pick(codes, [needed.index(step) for step in kept])
+    previous = _pick(codes, [needed.index(step - 1) for step in kept])
+    ticks = to_device(clock(kept), clips.device).to(clips.dtype)
+    times, targets = ticks[:, 2], _pick(clips.transpose(0, 1), kept)
+
+    posterior, _ = net.posterior(net.observe(current, codes[-1], ticks))
+    prior, _ = net.prior(net.observe(previous, codes[-1], ticks))
+    latents = sample(posterior, noise[:-1])
+    # The last step is taken apart, because the control-point branch starts from the state before it.
+    early, state = net.advance(previous[:-1], latents[:-1], ticks[:-1], None)
+    predicted = torch.cat([early, net.advance(previous[-1:], latents[-1:], ticks[-1:], state)[0]])
+
+    def context(start: int, end: int) -> list[Tensor]:
+        return net.decoder.context(clips[:, start], clips[:, end], [skip[start] for skip in skips])
+
+    if settings.descriptor:
+        ends = context(0, kept[-1])
+        frames = net.decoder(predicted, ends, times)
+    else:  # SVG is given two frames, and decodes from the latest of them that lies in the past
+        first = net.decoder(predicted[:1], context(0, 0), times[:1])
+        frames = torch.cat([first, net.decoder(predicted[1:], context(1, 1), times[1:])])
+
+    terms = {
+        "reconstruction": F.mse_loss(frames, targets) * count,
+        "kl": kl_divergence(posterior, prior).mean() * count,
+        "align": F.mse_loss(predicted, current) * count,
+    }
+    main = terms["reconstruction"] + settings.beta * terms["kl"] + settings.alpha_align * terms["align"]
+    for_prior = terms["kl"]
+    if settings.alpha_cpc:
+        arrived, _ = net.advance(previous[-1:], sample(prior[-1:], noise[-1:]), ticks[-1:], state)
+        terms["cpc"] = F.mse_loss(net.decoder(arrived, ends, times[-1:]), targets[-1:])
+        for_prior = for_prior + settings.alpha_cpc * terms["cpc"]
+    # Sums over time are logged per kept step, so that runs with other lengths and skip rates compare.
+    logged = {name: term if name == "cpc" else term / count for name, term in terms.items()}
+    return Losses({"main": main, "prior": for_prior}, logged)
+
+
+def _pick(steps: Tensor, indices: list[int]) -> Tensor:
+    """`steps[indices]`, without sending an index to the device, and keeping pictures channels-last."""
+    pieces = steps.unbind()
+    if steps.ndim == 5:
+        return torch.cat([pieces[index] for index in indices]).unflatten(0, (len(indices), -1))
+    return torch.stack([pieces[index] for index in indices])

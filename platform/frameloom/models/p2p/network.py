@@ -1,0 +1,52 @@
+"""The five modules, and what each of them reads."""
+
+import torch
+from torch import Tensor, nn
+
+from .codec import Decoder, Encoder, initialise
+from .codec_paper import PaperDecoder, PaperEncoder
+from .codec_skeleton import SkeletonDecoder, SkeletonEncoder
+from .codec_warp import SmallEncoder, WarpDecoder
+from .config import P2PModelConfig
+from .recurrent import Recurrent, State
+
+
+class Network(nn.Module):
+    """Codes are steps×B×code, and `ticks` are rows of `recurrent.clock`."""
+
+    encoder: Encoder
+    decoder: Decoder
+
+    def add_modules(self, settings: P2PModelConfig) -> None:
+        self.settings = settings
+        code, latent, width = settings.code, settings.latent, settings.width
+        if settings.network == "skeleton":
+            self.encoder, self.decoder = SkeletonEncoder(code), SkeletonDecoder(code)
+        elif settings.network == "warp":
+            self.encoder, self.decoder = SmallEncoder(width, code), WarpDecoder(width, code)
+        else:
+            self.encoder = PaperEncoder(settings.channels, width, code)
+            self.decoder = PaperDecoder(settings.channels, width, code)
+
+        counter = 2 * settings.descriptor
+        observed = code + code * settings.descriptor + counter
+        self.posterior = Recurrent(observed, settings.lstm, 2 * latent, layers=1)
+        self.prior = Recurrent(observed, settings.lstm, 2 * latent, layers=1)
+        self.predictor = Recurrent(code + latent + counter, settings.lstm, code, layers=2)
+        if settings.network != "warp":
+            for module in (self.posterior, self.prior, self.predictor):
+                module.apply(initialise)
+
+    def observe(self, codes: Tensor, end: Tensor, ticks: Tensor) -> Tensor:
+        """The input of the posterior (given this step's code) and of the prior (given the one before)."""
+        return self._timed([codes, end.expand_as(codes)], ticks) if self.settings.descriptor else codes
+
+    def advance(self, previous: Tensor, latents: Tensor, ticks: Tensor, state: State) -> tuple[Tensor, State]:
+        """The predicted codes."""
+        outputs, state = self.predictor(self._timed([previous, latents], ticks), state)
+        return outputs.tanh(), state
+
+    def _timed(self, parts: list[Tensor], ticks: Tensor) -> Tensor:
+        if self.settings.descriptor:
+            parts = [*parts, ticks[:, None, :2].expand(*parts[0].shape[:2], 2)]
+        return torch.cat(parts, -1)

@@ -1,0 +1,38 @@
+"""The posterior, the prior and the predictor, and the clock they read. Sequences are steps×B×width."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..tensors import full_precision
+
+State = tuple[Tensor, Tensor] | None
+
+
+class Recurrent(nn.Module):
+    def __init__(self, inputs: int, width: int, outputs: int, layers: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(inputs, width)
+        self.lstm = nn.LSTM(width, width, layers)
+        self.head = nn.Linear(width, outputs)
+
+    def forward(self, inputs: Tensor, state: State = None) -> tuple[Tensor, State]:
+        # Variances, and the differences between means that the KL term squares, are too fine for bf16.
+        with full_precision(inputs.device):
+            outputs, state = self.lstm(self.embed(inputs.to(self.embed.weight.dtype)), state)
+            return self.head(outputs), state
+
+
+
+def sample(gaussian: Tensor, noise: Tensor) -> Tensor:
+    """`gaussian` holds means, then log-variances."""
+    mean, log_variance = gaussian.chunk(2, -1)
+    return mean + (log_variance / 2).exp() * noise
+
+
+def clock(steps: Sequence[int]) -> np.ndarray:
+    """For each step of a clip that ends on the last one: the time left, the gap just crossed, and its position."""
+    times, last = np.array(steps, np.float64), steps[-1]
+    left, gaps = (last - times + 1) / last, np.diff(times, prepend=0) / last
+    return np.stack([left, gaps, (times + 0.5) / (last + 1)], -1)

@@ -1,0 +1,64 @@
+"""S-CPC, S-Best, S-Div and R-Best, and the error of an ordinary sample."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ...metrics.baselines import cross_fade
+from ...metrics.image import decibels, mse, quantise, ssim
+from ..contract import Scores
+from .inference import roll_out
+from .network import Network
+
+CLIPS_AT_ONCE = 64
+
+
+def score_model(net: Network, truth: Tensor, noise: Tensor) -> dict[str, Scores]:
+    """`truth` is B×L×frame, and `noise` S×B×(L − 1)×latent."""
+    skeleton, descriptor = net.settings.network == "skeleton", net.settings.descriptor
+    first = 1 if descriptor else 2  # frames that the model is given are not scored
+    start, given, target = truth[:, 0], truth[:, -1 if descriptor else 1], truth[:, first:]
+
+    def samples(guide: Tensor | None) -> Iterable[Tensor]:
+        for part in noise.split(max(1, CLIPS_AT_ONCE // len(truth))):
+            yield roll_out(net, start, given, part, guide)[:, :, first:]
+
+    model = score_samples(samples(None), target, skeleton=skeleton)
+    guided = score_samples(samples(truth), target, skeleton=skeleton)
+    last = truth.shape[1] - 1
+    fade = cross_fade(start, truth[:, -1], [step / last for step in range(first, last + 1)])
+    return {
+        "model": Scores(
+            {**model.metrics, "r_best": guided.metrics["s_best"]}, {**model.curves, "r_best": guided.curves["s_best"]}
+        ),
+        "repeat": score_samples([start[None, :, None].expand(1, *target.shape)], target, skeleton=skeleton),
+        "cross-fade": score_samples([fade[None]], target, skeleton=skeleton),
+    }
+
+
+def score_samples(parts: Iterable[Tensor], truth: Tensor, *, skeleton: bool) -> Scores:
+    """`parts` are S×B×N×frame samples of the B×N×frame `truth`, a few at a time."""
+    if skeleton:
+        poses = torch.cat(list(parts))
+        errors = measure = (poses - truth).square().mean((-2, -1))
+        best = measure.mean(2).argmin(0)
+        spread = poses.var(0, correction=0).mean((-2, -1))
+        name, ordinary, diversity = "mse", errors.mean(0), spread.mean(1)
+    else:
+        measured = [(mse(clips, truth), ssim(clips, truth)) for clips in map(quantise, parts)]
+        errors, measure = (torch.cat(values) for values in zip(*measured, strict=True))
+        best = measure.mean(2).argmax(0)
+        spread = measure.var(0, correction=0)
+        name, ordinary, diversity = "psnr", decibels(errors).mean(0), measure.mean(2).var(0, correction=0)
+    best_curve = measure.take_along_dim(best[None, :, None], 0)[0]
+    metrics = {
+        # Arriving counts as much as all the frames on the way.
+        "score": decibels((errors[..., :-1].mean((0, 2)) + errors[..., -1].mean(0)) / 2),
+        name: ordinary[:, :-1].mean(1),
+        f"end_{name}": ordinary[:, -1],
+        "s_cpc": measure[..., -1].mean(0),
+        "s_best": best_curve.mean(1),
+        "s_div": diversity,
+    }
+    return Scores(metrics, {name: ordinary, "s_best": best_curve, "s_div": spread})
