@@ -1,0 +1,103 @@
+"""The one way to open a video file: as itself, never as a playlist that names other files or URLs."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_length, check_size
+from .truncation import is_truncated
+
+# Formats that hold their own data. The sound-only ones are here so that they are refused for what they lack.
+DEMUXERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,wtv,gxf,swf,ivf,gif,apng,yuv4mpegpipe,dhav,cine,ser,"
+    "h264,hevc,vvc,av1,obu,m4v,mpegvideo,vc1,h263,dnxhd,dirac,mjpeg,mpjpeg,jpeg_pipe,mp3,wav,flac,aac,ac3"
+)
+_PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"<MPD")
+
+
+@contextlib.contextmanager
+def open_file(path: PathLike) -> Iterator[BinaryIO]:
+    """A regular file that holds something."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise Unusable(path, "not a regular file")
+        file = open(path, "rb")  # noqa: SIM115
+    except FileNotFoundError:
+        raise Unusable(path, "unreadable: there is no such file") from None
+    except OSError as error:
+        raise Unusable(path, f"unreadable: {error.strerror}") from None
+    with file:
+        if not status.st_size:
+            raise Unusable(path, "empty file")
+        yield file
+
+
+@contextlib.contextmanager
+def open_container(path: PathLike) -> Iterator[InputContainer]:
+    with open_file(path) as file:
+        head = file.read(512)
+        if is_truncated(file, os.fstat(file.fileno()).st_size):
+            raise Unusable(path, "truncated: the file ends before its container does")
+        if head[4:8] == b"ftyp" and head[8:12] in (b"heic", b"heix", b"mif1"):
+            raise Unusable(path, "a HEIC picture, which is not supported; export it as JPEG or PNG")
+        file.seek(0)
+        try:
+            # FFmpeg gets an open file and no protocol, so neither a name nor a content can make it open another.
+            container = av.open(
+                _Nameless(file),
+                mode="r",
+                container_options={"format_whitelist": DEMUXERS, "protocol_whitelist": "none"},
+                options={"max_pixels": str(2 * MAX_PIXELS)},
+                metadata_errors="replace",
+                buffer_size=1 << 17,
+            )
+        except (av.FFmpegError, OSError, ValueError):
+            raise Unusable(path, _why_not(head)) from None
+        with container:
+            yield container
+
+
+class _Nameless:
+    """Hides the name, so that the content alone decides the format."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return self._seek(offset, whence)
+        except OSError:  # demuxers try impossible places, and expect a code
+            return -1
+
+
+def _why_not(head: bytes) -> str:
+    if head[4:8] == b"ftyp":
+        return "truncated or damaged: its index (the moov box) is missing or unreadable"
+    if any(mark in head for mark in _PLAYLISTS):
+        return "not a video but a playlist, and playlists are never followed"
+    if head.startswith(b"version https://git-lfs"):
+        return "not a video but a Git LFS pointer; run git lfs pull"
+    return NOT_A_VIDEO
+
+
+def video_stream(container: InputContainer, path: PathLike) -> VideoStream:
+    """The main picture: not cover art, a thumbnail track or a preview."""
+    extras = Disposition.attached_pic | Disposition.timed_thumbnails
+    streams = [stream for stream in container.streams.video if not stream.disposition & extras]
+    if not streams:
+        raise Unusable(path, "no video stream" + (", only cover art" if container.streams.video else ""))
+    if not (known := [stream for stream in streams if stream.codec_context is not None]):
+        raise Unusable(path, "unsupported codec: there is no decoder for its video stream")
+    stream = max(known, key=lambda s: (s.frames != 1, s.width * s.height, bool(s.disposition & Disposition.default)))
+    check_size(path, stream.width, stream.height)
+    if stream.duration and stream.time_base and container.format.name not in ("mpegts", "mpeg"):  # their clocks jump
+        check_length(path, float(stream.duration * stream.time_base))
+    return stream

@@ -1,0 +1,33 @@
+"""What is refused, and the error that says why. Free of PyAV, so that anything may import it."""
+
+import os
+
+from ..errors import UserError
+
+MAX_PIXELS = 8192 * 8192
+MAX_HOURS = 24
+MAX_FRAMES = 5_000_000
+NOT_A_VIDEO = "not a video or picture in a known format"
+
+PathLike = str | os.PathLike[str]
+
+
+class Unusable(UserError):
+    """A file that cannot be read rightly. `reason` stands alone, for a list of refusals."""
+
+    def __init__(self, path: PathLike, reason: str) -> None:
+        super().__init__(os.fspath(path), reason)
+        self.path, self.reason = os.fspath(path), reason
+
+    def __str__(self) -> str:
+        return f"Cannot use {self.path}: {self.reason}."
+
+
+def check_size(path: PathLike, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise Unusable(path, f"too large: {width}×{height} is past the limit of 8192×8192 pixels")
+
+
+def check_length(path: PathLike, seconds: float, frames: int = 0) -> None:
+    if seconds > MAX_HOURS * 3600 or frames > MAX_FRAMES:
+        raise Unusable(path, f"too long: past the limit of {MAX_HOURS} hours or {MAX_FRAMES:,} frames")

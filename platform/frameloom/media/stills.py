@@ -1,0 +1,124 @@
+"""Pictures, and videos that are made of them: frame folders, frame strips and animated pictures."""
+
+import contextlib
+import functools
+import io
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
+
+from . import colour
+from .container import open_file
+from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
+from .video import Video
+
+ASSUMED_RATE = Fraction(25)
+# Named, because some of Pillow's other readers start programs.
+FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
+
+
+class Stills(Video):
+    """A video from upright RGB pictures, each with the seconds it is shown for, if it says so."""
+
+    def __init__(self, path: PathLike, pictures: Iterable[tuple[np.ndarray, float]], length: int | None = None) -> None:
+        self.path, self.length = path, length
+        rest = iter(pictures)
+        first = next(rest)
+        self.height, self.width = first[0].shape[:2]
+        self.timed = first[1] > 0
+        self.rate = Fraction(1 / first[1]).limit_denominator(1001) if self.timed else ASSUMED_RATE
+        self._pictures = itertools.chain([first], rest)
+
+    def _stored(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        milliseconds = 0
+        for rgb, seconds in self._pictures:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
+            frame.pts, frame.time_base = milliseconds, Fraction(1, 1000)
+            colour.resolve(frame)
+            yield milliseconds / 1000, frame
+            milliseconds += max(1, round(1000 * (seconds or 1 / self.rate)))
+
+
+@contextlib.contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
+    with open_file(path) as file:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of large sizes, which have their own check
+                image = Image.open(file, formats=FORMATS)
+            check_size(path, *image.size)
+            yield image
+        except Unusable:
+            raise
+        except UnidentifiedImageError:
+            raise Unusable(path, NOT_A_VIDEO) from None
+        except Image.DecompressionBombError:
+            raise Unusable(path, f"too large: past the limit of {MAX_PIXELS:,} pixels") from None
+        except (OSError, SyntaxError, ValueError, EOFError) as error:
+            raise Unusable(path, f"truncated or damaged picture: {error}") from None
+
+
+def is_picture(path: PathLike) -> bool:
+    """By content. A GIF counts as a video."""
+    try:
+        with _opened(path):
+            return True
+    except Unusable as error:
+        if error.reason != NOT_A_VIDEO:
+            raise
+        return False
+
+
+def read_picture(path: PathLike) -> np.ndarray:
+    with _opened(path) as image:
+        return _rgb(image)
+
+
+def read_animation(path: PathLike) -> Iterator[tuple[np.ndarray, float]]:
+    """Every picture of a file. Most files hold one."""
+    with _opened(path) as image:
+        # The later pictures in a camera's JPEG are previews and depth maps.
+        for page in [image] if image.format == "MPO" else ImageSequence.Iterator(image):
+            yield _rgb(page), page.info.get("duration", 0) / 1000
+
+
+def read_strip(path: PathLike) -> list[np.ndarray]:
+    """Square frames that lie side by side in one picture."""
+    strip = read_picture(path)
+    height, width, _ = strip.shape
+    if width % height:
+        raise Unusable(path, f"not a frame strip: its width, {width}, is no multiple of its height, {height}")
+    return np.split(strip, width // height, axis=1)
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
+    """Upright and in sRGB. Alpha is dropped."""
+    image.load()
+    profile = image.info.get("icc_profile")
+    if image.getexif():
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them
+        levels = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(np.rint(levels).clip(0, 255).astype(np.uint8))
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if profile and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+@functools.lru_cache(maxsize=8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ImageCms.PyCMSError):  # viewers too ignore a profile that is broken or for another mode
+        return None

@@ -1,0 +1,129 @@
+"""What every kind of video offers: its frames as they are meant to be shown."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, TypeVar
+
+import av
+import numpy as np
+
+from . import colour
+from .filters import Chain, layout
+from .limits import PathLike, Unusable, check_length
+
+T = TypeVar("T")
+Fit = Literal["crop", "stretch"]
+Size = tuple[int, int]
+# Without the last two flags, colours come out up to three levels dark and chroma is blocky.
+SCALER = "flags=bicubic+accurate_rnd+full_chroma_int"
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """From stored to shown: first swap rows with columns, then flip."""
+
+    swap: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    def filters(self) -> list[str]:
+        steps = (("transpose=cclock_flip", self.swap), ("hflip", self.flip_x), ("vflip", self.flip_y))
+        return [name for name, wanted in steps if wanted]
+
+    def turned(self, size: Size) -> Size:
+        return (size[1], size[0]) if self.swap else size
+
+
+class Video(ABC):
+    """Read once, in order, through `frames` or `pictures`. Damage met on the way raises `Unusable`."""
+
+    path: PathLike
+    width: int
+    """As shown: upright, with square pixels."""
+    height: int
+    rate: Fraction
+    """Nominal frames per second. The times that come with the frames are the truth."""
+    timed: bool = True
+    """False for pictures, which have no clock: their rate is an assumption."""
+    length: int | None = None
+    """An estimate of the number of frames, for progress bars."""
+    orientation: Orientation = Orientation()
+
+    @abstractmethod
+    def _stored(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Progressive frames with every colour tag filled in, not yet turned."""
+
+    def _pixel_aspect(self, frame: av.VideoFrame) -> Fraction:
+        return Fraction(1)
+
+    def pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        """(seconds from the first frame, upright frame), with the stored values, pixel format and pixel aspect."""
+        for _, run in itertools.groupby(self._stored(), lambda pair: layout(pair[1])):
+            chain = None
+            for time, frame in run:
+                if self.orientation.filters():
+                    # vflip leaves rows in backward order in memory, which the copy mends.
+                    chain = chain or Chain(frame, [*self.orientation.filters(), "copy"])
+                    frame = chain(frame)
+                yield time, frame
+
+    def frames(
+        self, size: Size | None = None, fit: Fit = "crop", fps: float | Fraction | None = None
+    ) -> Iterator[tuple[float, np.ndarray]]:
+        """(seconds from the first frame, uint8 H×W×3 RGB). `size` is width and height.
+
+        `fps` resamples by timestamp. Pictures have none, so they are all kept, and `fps` becomes their rate.
+        """
+        stored = self._stored()
+        if fps and self.timed:
+            stored = resample(stored, float(fps), float(self.rate))
+        elif fps:
+            stored = ((number / float(fps), frame) for number, (_, frame) in enumerate(stored))
+        chain, built_for = None, None
+        for count, (time, frame) in enumerate(stored, 1):
+            check_length(self.path, time, count)
+            try:
+                if chain is None or layout(frame) != built_for:
+                    built_for = layout(frame)
+                    chain = Chain(frame, self._to_rgb(frame, size or (self.width, self.height), fit))
+                rgb = chain(frame).to_ndarray()
+            except av.FFmpegError:
+                raise Unusable(self.path, f"its {frame.format.name} pixels cannot be converted to RGB") from None
+            if colour.needs_mapping(frame):
+                rgb = colour.to_sdr(rgb, frame.color_trc, frame.color_primaries)
+            yield time, np.ascontiguousarray(rgb)
+
+    def _to_rgb(self, frame: av.VideoFrame, size: Size, fit: Fit) -> list[str]:
+        """Crops and shrinks first, so that everything after works on few pixels."""
+        width, height = self.orientation.turned(size)
+        filters = []
+        if fit == "crop":
+            excess = frame.width * self._pixel_aspect(frame) * height / (frame.height * width)
+            kept = (
+                (round(frame.width / excess), frame.height)
+                if excess > 1
+                else (frame.width, round(frame.height * excess))
+            )
+            filters.append(f"crop={max(kept[0], 1)}:{max(kept[1], 1)}:exact=1")
+        filters += [
+            f"scale={width}:{height}:{SCALER}",
+            f"format={'rgb48le' if colour.needs_mapping(frame) else 'rgb24'}",
+        ]
+        return [*filters, *self.orientation.filters(), *(["copy"] if self.orientation.flip_y else [])]
+
+
+def resample(timed: Iterable[tuple[float, T]], fps: float, rate: float) -> Iterator[tuple[float, T]]:
+    """At each tick of `fps`, the item on show. One that is due within half a frame counts, as clocks jitter."""
+    slack = 0.49 / max(fps, rate)
+    tick, shown = 0, None
+    for time, item in timed:
+        while shown and tick / fps + slack < time:
+            yield tick / fps, shown[1]
+            tick += 1
+        shown = (time, item)
+    while shown and (tick == 0 or tick / fps + slack < shown[0] + 1 / rate):
+        yield tick / fps, shown[1]
+        tick += 1
