@@ -1,0 +1,128 @@
+"""A dataset, opened for reading."""
+
+import functools
+import gzip
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..clips.plan import Plan
+from ..clips.spec import ClipSpec
+from ..errors import UserError, suggest
+from . import payloads
+from .loader import Clips
+from .manifest import CODECS, SPLITS, Kind, Manifest, Part, Source, load, split_version
+from .store import Store
+
+PER_FRAME_FIELDS = ("times", "intrinsics", "world_to_camera")
+
+
+def open_dataset(url: str | os.PathLike[str]) -> "Dataset":
+    """`url` is a path or an fsspec URL, with `@VERSION` for a version other than the latest."""
+    url, wanted = split_version(url)
+    return Dataset(url, *load(url, wanted))
+
+
+class Dataset:
+    """One version of a dataset, which never changes."""
+
+    def __init__(self, url: str, version: str, manifest: Manifest) -> None:
+        self.url, self.version, self.manifest = url, version, manifest
+        self.kind: Kind = manifest.kind
+        self.fps = manifest.fps
+        self.store = Store(url, manifest)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.pinned!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_dataset, (self.pinned,)
+
+    @property
+    def pinned(self) -> str:
+        """Opens this very version in any process."""
+        return f"{self.url}@{self.version}"
+
+    @property
+    def lossy(self) -> bool:
+        """Whether any frames are stored as JPEG."""
+        return bool((self.classes["codec"] == CODECS.index("jpeg")).any())
+
+    @functools.cached_property
+    def classes(self) -> np.ndarray:
+        return np.load(self.store.table("classes"))
+
+    @functools.cached_property
+    def index(self) -> np.ndarray:
+        """Mapped, so that a machine's processes share it and hold only what they touch."""
+        return np.asarray(np.load(self.store.table("rows"), mmap_mode="r"))
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        sources = []
+        for fields in self.lines("sources"):
+            fields["parts"] = [Part(*part) for part in fields["parts"]]
+            fields["size"], fields["original_size"] = tuple(fields["size"]), tuple(fields["original_size"])
+            sources.append(Source(**{name: fields[name] for name in Source.__dataclass_fields__}))
+        return sources
+
+    def lines(self, table: str) -> Iterator[Any]:
+        with gzip.open(self.store.table(table)) as file:
+            yield from map(json.loads, file)
+
+    def clips(self, spec: ClipSpec, split: str = "train") -> Clips:
+        """Refuses by name data that is of the wrong kind, too small or too short."""
+        if spec.kind != self.kind:
+            raise UserError(f"{self.url} holds {self.kind} data, and these clips need {spec.kind} data.")
+        if spec.kind == "skeleton" and (spec.size or spec.mirror or spec.rotate):
+            raise UserError("Skeleton clips cannot be resized, mirrored or rotated.")
+        classes = self._classes_of(split)
+        if not len(classes):
+            others = " and ".join(name for name in SPLITS if self.manifest.splits[name]["frames"])
+            raise UserError(f"The {split} split of {self.url} is empty; its frames are in {others}.")
+        plan = Plan(spec, classes, f"The {split} split of {self.url}")
+        return Clips(plan, self.index, self.manifest.shards, self.store)
+
+    def samples(self, split: str = "train") -> Iterator[np.ndarray]:
+        """Whole samples as stored, by source and time: uint8 T×H×W×3, or float32 T×joints×3."""
+        for row, kind in self._rows(split):
+            yield self.frames(row, kind, range(kind["frames"]))
+
+    def descriptions(self, split: str = "train") -> Iterator[dict[str, Any]]:
+        """The JSON of each of `samples`: source, first frame and times, and any label, caption and cameras."""
+        for row, kind in self._rows(split):
+            [data] = self.store.fetch(self.manifest.shards[row["shard"]], [int(row["about"])])
+            about = json.loads(bytes(data))
+            skip, count = int(row["entry"] - row["about"] - 1), int(kind["frames"])
+            about.pop("sizes", None)
+            about |= {name: about[name][skip : skip + count] for name in PER_FRAME_FIELDS if name in about}
+            yield about | {"first_frame": int(row["first_frame"]), "frames": count}
+
+    def frames(self, row: np.void, kind: np.void, wanted: range) -> np.ndarray:
+        """Some frames of one row of the index, which is of the class `kind`."""
+        data = self.store.fetch(self.manifest.shards[row["shard"]], [int(row["entry"]) + frame for frame in wanted])
+        stored_as = CODECS[kind["codec"]], int(kind["width"]), int(kind["height"])
+        return np.stack([payloads.decode(frame, *stored_as) for frame in data])
+
+    def check(self) -> None:
+        """Raises for a missing or cut shard and, in a small dataset, a damaged one. Quick enough to precede a run."""
+        from .verify import CHECKED_WHOLE_UP_TO, faults
+
+        size = sum(shard.tar.size for shard in self.manifest.shards)
+        for file, how in faults(self, checksums=size <= CHECKED_WHOLE_UP_TO):
+            raise self.store.damaged(file, how)
+
+    def _classes_of(self, split: str) -> np.ndarray:
+        if split not in SPLITS:
+            raise UserError(f"There is no split {split}. {suggest(split, SPLITS)}")
+        return self.classes[self.classes["split"] == SPLITS.index(split)]
+
+    def _rows(self, split: str) -> Iterator[tuple[np.void, np.void]]:
+        classes = self._classes_of(split)
+        first = int(classes["first_row"][0]) if len(classes) else 0  # a split's rows lie together
+        rows = self.index[first : first + int(classes["rows"].sum())]
+        for at in np.lexsort((rows["first_frame"], rows["source"])):
+            yield rows[at], classes[np.searchsorted(classes["first_row"], first + at, side="right") - 1]

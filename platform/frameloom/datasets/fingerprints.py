@@ -1,0 +1,125 @@
+"""Short codes that copies of a video share, whatever their codec, size, rate, trimming or handedness.
+
+A mark describes what *changes* during a stretch of time. A fixed backdrop cancels out, so different takes before it
+differ. There is one mark for the whole video (or its beginning), and one for the second around each peak of motion:
+a trimmed or joined copy has the same peaks. Marks are stored in receipts, so a change here needs a new format.
+"""
+
+import base64
+import functools
+import hashlib
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+SIDE, BINS, BITS = 16, 12, 256
+BLOCK_FRAMES = 2048  # held at a time
+MOMENT_SECONDS = 1.0
+TICKS_PER_SECOND = 50
+STILL = 0.5  # a standard deviation over time, in grey levels: below it, change is mostly the codec's
+WHOLE, MOMENT = 0, 1
+# `codes` are the signs of random projections, of the video and of its mirror image; `look` is its mean colour, 4×4.
+MARK = np.dtype([("kind", "u1"), ("codes", "<u8", (2, BITS // 64)), ("look", "u1", (4, 4, 3))])
+
+
+class Fingerprint:
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self._thumbnails: list[np.ndarray] = []
+        self._marks: list[np.ndarray] = []
+        self._is_first_block = True
+
+    def add(self, time: float, thumbnail: np.ndarray) -> None:
+        """`thumbnail` is uint8 32×32×3."""
+        self._times.append(time)
+        self._thumbnails.append(thumbnail)
+        if len(self._times) == BLOCK_FRAMES:
+            self._flush()
+
+    def finish(self) -> str:
+        self._flush()
+        return base64.b64encode(b"".join(marks.tobytes() for marks in self._marks)).decode()
+
+    def _flush(self) -> None:
+        if self._times:
+            self._marks.append(_marks(np.array(self._times), np.stack(self._thumbnails), self._is_first_block))
+        self._times, self._thumbnails, self._is_first_block = [], [], False
+
+
+def parse(marks: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(marks), MARK)
+
+
+def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.ndarray:
+    count = len(times)
+    rows = thumbnails[:, ::2].astype(np.uint16) + thumbnails[:, 1::2]
+    small = (rows[:, :, ::2] + rows[:, :, 1::2]).astype(np.float32) / 4
+    grey = (small.reshape(-1, 3) @ np.array([0.299, 0.587, 0.114], np.float32)).reshape(count, -1)
+    step = float(np.median(np.diff(times))) if count > 1 else 1
+    edges = np.r_[times - times[0], times[-1] - times[0] + max(step, 1e-3)]
+    average = _Average(edges, grey)
+
+    def mark(kind: int, start: float, stop: float) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        bounds = np.linspace(start, stop, BINS + 1)
+        bins = average(bounds[:-1], bounds[1:])
+        mean = bins.mean(axis=0)
+        strength = float((bins - mean).std())
+        # Near the border between moving and still, a copy may fall on the other side, so both are described.
+        views = [bins - mean] if strength > STILL else []
+        if kind == WHOLE and strength < 2 * STILL:
+            views.append(np.tile(mean - mean.mean(), (BINS, 1)))
+        first, last = np.searchsorted(edges, [start, stop], side="right") - 1
+        colour = small[max(first, 0) : max(last, first + 1)].mean(axis=0)
+        look = colour.reshape(4, SIDE // 4, 4, SIDE // 4, 3).mean(axis=(1, 3))
+        return [(kind, view, look) for view in views]
+
+    found = mark(WHOLE, 0, edges[-1]) if with_whole else []
+    for peak in _peaks(average, edges[-1]):
+        found += mark(MOMENT, peak - MOMENT_SECONDS / 2, peak + MOMENT_SECONDS / 2)
+    marks = np.zeros(len(found), MARK)
+    if found:
+        kinds, views, looks = map(np.array, zip(*found, strict=True))
+        volumes = views.astype(np.float32).reshape(-1, 1, BINS, SIDE, SIDE)
+        both = np.concatenate([volumes, volumes[..., ::-1]], axis=1).reshape(2 * len(found), -1)
+        marks["kind"], marks["look"] = kinds, np.rint(looks)
+        marks["codes"] = np.packbits(both @ _projection() > 0, axis=1).view("<u8").reshape(len(found), 2, -1)
+    return marks
+
+
+class _Average:
+    """The mean picture between any two times, so that the frame rate does not matter."""
+
+    def __init__(self, edges: np.ndarray, frames: np.ndarray) -> None:
+        self._edges, self._frames = edges, frames - frames[0]
+        self._base = frames[0]
+        self._sums = np.zeros((len(edges), frames.shape[1]), np.float32)
+        np.cumsum(self._frames * np.diff(edges).astype(np.float32)[:, None], axis=0, out=self._sums[1:])
+
+    def _until(self, times: np.ndarray) -> np.ndarray:
+        at = (np.searchsorted(self._edges, times, side="right") - 1).clip(0, len(self._frames) - 1)
+        return self._sums[at] + self._frames[at] * (times - self._edges[at]).astype(np.float32)[:, None]
+
+    def __call__(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        return self._base + (self._until(stops) - self._until(starts)) / (stops - starts).astype(np.float32)[:, None]
+
+
+def _peaks(average: _Average, seconds: float) -> np.ndarray:
+    """The times at which the picture changes more than anywhere close by."""
+    half = MOMENT_SECONDS / 2
+    # A time-lapse has few frames and many seconds.
+    ticks = np.arange(half, seconds - half, max(1 / TICKS_PER_SECOND, seconds / (4 * BLOCK_FRAMES)))
+    if len(ticks) < 3:
+        return ticks[:0]
+    change = (average(ticks, ticks + half / 2) - average(ticks - half / 2, ticks)).std(axis=1)
+    reach = TICKS_PER_SECOND // 4
+    around = sliding_window_view(np.pad(change, reach), 2 * reach + 1)
+    is_peak = (around.argmax(axis=1) == reach) & (change > STILL)
+    is_peak[[0, -1]] = False
+    return ticks[is_peak]
+
+
+@functools.cache
+def _projection() -> np.ndarray:
+    """From a hash, which unlike NumPy's generators will give the same numbers for ever."""
+    data = hashlib.shake_128(b"frameloom marks").digest(BINS * SIDE * SIDE * BITS)
+    return (np.frombuffer(data, np.uint8).astype(np.float32) - 127.5).reshape(-1, BITS)

@@ -1,0 +1,117 @@
+"""Turns planned clips into batches: reads only their frames, and decodes them into place."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from ..clips.augment import render, window_size
+from ..clips.plan import Clip, Plan
+from ..errors import UserError
+from . import payloads
+from .manifest import CODECS, Shard
+from .store import Store
+
+CLIPS_PLANNED_AT_ONCE = 2048
+REQUESTS_IN_FLIGHT = 32
+CLIPS_READ_AHEAD = 64
+
+Bytes = list[memoryview]
+
+
+class Clips:
+    """The clips that one `ClipSpec` takes from one split. Made by `Dataset.clips`."""
+
+    def __init__(self, plan: Plan, index: np.ndarray, shards: Sequence[Shard], store: Store) -> None:
+        self.spec = plan.spec
+        self._plan, self._index, self._shards, self._store = plan, index, shards, store
+
+    @property
+    def clips_per_pass(self) -> int:
+        """After this many clips every sample has been seen."""
+        return self._plan.clips_per_pass
+
+    def batch(self, seed: int, step: int, batch_size: int, rows: range | None = None) -> np.ndarray:
+        """Rows `rows` of a step's global batch: uint8 B×T×H×W×3, or float32 B×T×joints×3."""
+        [batch] = self.batches(seed, range(step, step + 1), batch_size, rows)
+        return batch
+
+    def batches(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> Iterator[np.ndarray]:
+        """`batch` for each of `steps`. Remote reads overlap across steps."""
+        rows = range(batch_size) if rows is None else rows
+        if not rows or min(rows) < 0 or max(rows) >= batch_size:
+            raise ValueError(f"{rows} is no part of a batch of {batch_size}")
+        if self.spec.kind == "video" and self.spec.size is None:
+            raise UserError("Training clips of video need a size.")
+
+        def planned() -> Iterator[list[Clip]]:
+            at_once = max(1, CLIPS_PLANNED_AT_ONCE // len(rows))
+            for first in range(0, len(steps), at_once):
+                places = np.array(steps[first : first + at_once])[:, None] * batch_size + np.array(rows)
+                clips = self._plan.training(seed, places.ravel())
+                yield from (clips[at : at + len(rows)] for at in range(0, len(clips), len(rows)))
+
+        return self._load(planned())
+
+    def held_out(self, max_clips: int, batch_size: int) -> Iterator[np.ndarray]:
+        """Always the same clips, unaugmented, spread evenly over the sources and their time. A batch has one size."""
+        clips = sorted(self._plan.held_out(max_clips, self._index), key=self._shape)
+        alike = [list(group) for _, group in itertools.groupby(clips, self._shape)]
+        return self._load(group[at : at + batch_size] for group in alike for at in range(0, len(group), batch_size))
+
+    def _stored_as(self, clip: Clip) -> tuple[str, int, int]:
+        _, codec, width, height, *_ = self._plan.classes.item(clip.kind)
+        return CODECS[codec], width, height
+
+    def _shape(self, clip: Clip) -> tuple[int, ...]:
+        _, width, height = self._stored_as(clip)
+        if self.spec.kind == "skeleton":
+            return (len(clip.frames), width, 3)
+        width, height = self.spec.size or (width, height)
+        return (len(clip.frames), height, width, 3)
+
+    def _load(self, batches: Iterable[list[Clip]]) -> Iterator[np.ndarray]:
+        for_sizes, for_reading = itertools.tee(batches)
+        fetched = self._fetched(itertools.chain.from_iterable(for_reading))
+        for clips in for_sizes:
+            dtype = np.float32 if self.spec.kind == "skeleton" else np.uint8
+            batch = np.empty((len(clips), *self._shape(clips[0])), dtype)
+            for clip, out in zip(clips, batch, strict=True):
+                self._decode(clip, next(fetched), out)
+            yield batch
+
+    def _fetched(self, clips: Iterator[Clip]) -> Iterator[Bytes]:
+        """Each clip's distinct frames, in order. While one is on its way from a bucket, those after it are asked for."""
+        waiting: deque[Bytes | Future[Bytes]] = deque()
+        pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT)  # it starts no thread until there is a miss
+        try:
+            for clip in clips:
+                shard, _, entry, *_ = self._index.item(clip.row)
+                request = self._shards[shard], [entry + frame for frame in sorted(set(clip.frames))]
+                waiting.append(self._store.at_hand(*request) or pool.submit(self._store.fetch, *request))
+                while waiting and (isinstance(waiting[0], list) or len(waiting) > CLIPS_READ_AHEAD):
+                    yield _result(waiting.popleft())
+            while waiting:
+                yield _result(waiting.popleft())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _decode(self, clip: Clip, data: Bytes, out: np.ndarray) -> None:
+        codec, width, height = self._stored_as(clip)
+        by_frame = dict(zip(sorted(set(clip.frames)), data, strict=True))
+        window = window_size(self.spec, clip, width, height)
+        is_whole = out.shape[1:3] == (height, width) and not (clip.mirror or clip.turns)
+        if is_whole or self.spec.kind == "skeleton":
+            for frame, place in zip(clip.frames, out, strict=True):
+                payloads.decode(by_frame[frame], codec, width, height, into=place)
+            return
+        shrink = next(factor for factor in (8, 4, 2, 1) if window[0] / factor > out.shape[2] - 0.5)
+        frames = [payloads.decode(by_frame[frame], codec, width, height, shrink) for frame in clip.frames]
+        zoom = 1 if frames[0].shape[1] == width else 1 / shrink
+        render(frames, clip, (window[0] * zoom, window[1] * zoom), out)
+
+
+def _result(item: Bytes | Future[Bytes]) -> Bytes:
+    return item if isinstance(item, list) else item.result()

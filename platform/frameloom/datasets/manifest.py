@@ -1,0 +1,175 @@
+"""The stored form of a dataset. docs/formats.md describes it; a change here needs a new `FORMAT`."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..errors import UserError
+from ..storage import absolute_url, explained, open_url
+
+FORMAT = 1
+SPLITS = ("train", "val", "test")
+CODECS = ("uint8", "jpeg", "float32")
+VERSION_DIGITS = 12
+LATEST, MANIFESTS, SHARDS, INDEX, RECEIPTS = "LATEST", "manifests", "shards", "index", "receipts"
+
+Kind = Literal["video", "skeleton"]
+
+# Where one frame, or one sample's JSON, lies in a shard. `check` is the low half of its XXH3-64.
+ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("check", "<u4")])
+# A sample, or the part of it that is in one split. `about` and `entry` count entries: its JSON and its first frame.
+ROW = np.dtype([(name, "<u4") for name in ("shard", "about", "entry", "source", "first_frame")])
+# A run of rows that are alike. `source_frames` is rounded to a power of two. A skeleton's width is its joints.
+CLASS = np.dtype(
+    [(name, "<u4") for name in ("split", "codec", "width", "height", "frames", "source_frames")]
+    + [("first_row", "<u8"), ("rows", "<u8")]
+)
+
+
+class Stored(NamedTuple):
+    """A file of a dataset, named after its contents."""
+
+    path: str
+    size: int
+    sha256: str
+
+
+class Shard(NamedTuple):
+    tar: Stored
+    entries: Stored
+    samples: int
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Shard":
+        return cls(Stored(**fields["tar"]), Stored(**fields["entries"]), fields["samples"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"tar": self.tar._asdict(), "entries": self.entries._asdict(), "samples": self.samples}
+
+
+class Part(NamedTuple):
+    split: str
+    first_frame: int
+    frames: int
+
+
+@dataclass(slots=True)
+class Source:
+    """One video, frame folder or skeleton sequence."""
+
+    source: str
+    """Its path, relative to what was sharded."""
+    digest: str
+    frames: int
+    fps: float
+    shots: int
+    size: tuple[int, int]
+    """Width and height as stored."""
+    original_size: tuple[int, int]
+    parts: list[Part] = field(default_factory=list)
+    """One, unless it is split in time."""
+    group: str = ""
+    """The first, by name, of the sources that it duplicates; often itself."""
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return tuple(part.split for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: Kind
+    fps: float
+    """The median over the sources."""
+    recipe: dict[str, Any]
+    splits: dict[str, dict[str, int]]
+    """For each split, its numbers of sources, samples and frames."""
+    videos: int
+    rejected: list[dict[str, str]]
+    notes: list[str]
+    shards: list[Shard]
+    tables: dict[str, Stored]
+    """rows, classes, sources and lots."""
+
+    def to_bytes(self) -> bytes:
+        fields = {"format": FORMAT} | asdict(self)
+        fields["shards"] = [shard.to_json() for shard in self.shards]
+        fields["tables"] = {name: table._asdict() for name, table in self.tables.items()}
+        return json.dumps(fields, indent=1).encode()
+
+
+def version_of(manifest: bytes) -> str:
+    return hashlib.sha256(manifest).hexdigest()[:VERSION_DIGITS]
+
+
+def split_version(url: str | os.PathLike[str]) -> tuple[str, str | None]:
+    found = re.fullmatch(rf"(.+)@([0-9a-f]{{{VERSION_DIGITS}}})/?", os.fspath(url), re.DOTALL)
+    return (absolute_url(found[1]), found[2]) if found else (absolute_url(url), None)
+
+
+def read_if_there(url: str, path: str) -> bytes | None:
+    fs, root = open_url(url)
+    with explained(url):
+        try:
+            return fs.cat_file(f"{root}/{path}", start=0)  # without a start, s3fs first asks for the size
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def names_in(url: str, folder: str = "") -> dict[str, int]:
+    """The names in one of a dataset's folders, with their sizes."""
+    fs, root = open_url(url)
+    with explained(url):
+        try:
+            found = fs.ls(f"{root}/{folder}".rstrip("/"), detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+    return {item["name"].rstrip("/").rpartition("/")[2]: item["size"] for item in found}
+
+
+def versions(url: str) -> list[str]:
+    return sorted(name.removesuffix(".json") for name in names_in(url, MANIFESTS) if name.endswith(".json"))
+
+
+def latest_version(url: str) -> str | None:
+    pointer = read_if_there(url, LATEST)
+    return None if pointer is None else pointer.decode(errors="replace").strip()
+
+
+def load(url: str, version: str | None) -> tuple[str, Manifest]:
+    if (version := version or latest_version(url)) is None:
+        raise UserError(_why_none(url))
+    path = f"{MANIFESTS}/{version}.json"
+    if not re.fullmatch("[0-9a-f]+", version) or (data := read_if_there(url, path)) is None:
+        known = versions(url)
+        raise UserError(
+            f"{url} has no version {version[:40]}. It has: {', '.join(known)}." if known else _why_none(url)
+        )
+    try:
+        fields = json.loads(data)
+        stated = fields.pop("format")
+    except (ValueError, KeyError, AttributeError, TypeError):
+        stated = FORMAT
+    if stated != FORMAT:
+        raise UserError(f"{url} is in dataset format {stated}; this release reads format {FORMAT}. Upgrade Frameloom.")
+    if version_of(data) != version:
+        raise UserError(f"The manifest {url}/{path} is damaged: its hash is not its name.")
+    fields["shards"] = [Shard.from_json(shard) for shard in fields["shards"]]
+    fields["tables"] = {name: Stored(**table) for name, table in fields["tables"].items()}
+    return version, Manifest(**{name: fields[name] for name in Manifest.__dataclass_fields__})
+
+
+def _why_none(url: str) -> str:
+    base, at, version = url.rpartition("@")
+    if at and "/" not in version and (known := versions(base)):
+        return f"{base} has no version {version}. It has: {', '.join(known)}."
+    if RECEIPTS in (names := names_in(url)):
+        return f"There is no dataset at {url}: it has no manifest. Run the same `frameloom shard` again to finish it."
+    if names:
+        return f"There is no dataset at {url}. If it holds videos, make one with `frameloom shard`."
+    return f"There is no dataset at {url}."

@@ -1,0 +1,84 @@
+"""Packs spooled samples into tars, and stores files under the names of their contents."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+import uuid
+from pathlib import Path
+
+import numpy as np
+
+from ..storage import explained, is_local, open_url
+from .manifest import ENTRY, INDEX, SHARDS, Shard, Stored
+from .spool import ENTRIES, MEMBERS, Spooled
+
+SHARD_BYTES = 128 << 20
+
+
+def store_file(url: str, folder: str, suffix: str, file: Path) -> Stored:
+    """It appears whole or not at all. One that is there already stays as it is."""
+    with file.open("rb") as opened:
+        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+    stored = Stored(f"{folder}/{digest[:20]}{suffix}", file.stat().st_size, digest)
+    fs, root = open_url(url)
+    target = f"{root}/{stored.path}"
+    with explained(url):
+        if fs.isfile(target) and fs.size(target) == stored.size:
+            return stored
+        if not is_local(url):
+            fs.put_file(str(file), target)
+            return stored
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(root, f".{uuid.uuid4().hex}.partial")  # not among the shards, where other readers would see it
+        try:
+            shutil.move(file, partial)
+            with partial.open("rb") as opened:
+                os.fsync(opened.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    return stored
+
+
+class ShardWriter:
+    """Builds each shard in `folder`, and stores it at `url` when it is full."""
+
+    def __init__(self, url: str, folder: Path) -> None:
+        self._url, self._tar, self._table = url, folder / "shard.tar", folder / "shard.entries"
+        self._shards: list[Shard] = []
+        self._bytes = self._entries = self._samples = 0
+
+    def add(self, folder: Path, spooled: Spooled) -> list[list[int]]:
+        """Takes over a spool. Gives, for each sample, its shard's number, its JSON's entry and its frames."""
+        places = []
+        with (folder / MEMBERS).open("rb") as members, (folder / ENTRIES).open("rb") as entries:
+            for frames, size in spooled.samples:
+                if self._bytes + size > SHARD_BYTES:
+                    self._flush()
+                table = np.frombuffer(entries.read((frames + 1) * ENTRY.itemsize), ENTRY).copy()
+                table["offset"] += self._bytes
+                with self._tar.open("ab") as tar, self._table.open("ab") as file:
+                    for left in range(size, 0, -(1 << 20)):
+                        tar.write(members.read(min(left, 1 << 20)))
+                    file.write(table.tobytes())
+                places.append([len(self._shards), self._entries, frames])
+                self._bytes += size
+                self._entries += len(table)
+                self._samples += 1
+        return places
+
+    def finish(self) -> list[Shard]:
+        self._flush()
+        return self._shards
+
+    def _flush(self) -> None:
+        if not self._samples:
+            return
+        with self._tar.open("ab") as tar:
+            tar.write(bytes(2 * tarfile.BLOCKSIZE))
+        entries = store_file(self._url, INDEX, ".entries", self._table)
+        self._shards.append(Shard(store_file(self._url, SHARDS, ".tar", self._tar), entries, self._samples))
+        self._tar.unlink(missing_ok=True)
+        self._table.unlink(missing_ok=True)
+        self._bytes = self._entries = self._samples = 0
