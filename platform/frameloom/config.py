@@ -16,4 +16,23 @@ class Config(BaseModel):
 
 def home() -> Path:
     """The folder of the embedded MLflow database, runs and caches."""
-    return Path(os.environ.get("FRAMELOOM_HOME") or ".frameloom").expanduser().absolute()
+    return Path(os.environ.get("FRAMELOOM_HOME") or _lasting_folder() / ".frameloom").expanduser().absolute()
+
+
+def storage_root() -> str:
+    """The path or URL under which checkpoints and the demo's data go."""
+    return (os.environ.get("FRAMELOOM_STORAGE") or str(home())).rstrip("/")
+
+
+def _lasting_folder() -> Path:
+    """The current folder, unless it is Ray's copy of a job's --working-dir, which Ray deletes with all it holds.
+
+    Such a job gets the folder where Ray was started, as a job without --working-dir does.
+    """
+    if "working_dir_files" in Path.cwd().parts:
+        import psutil
+
+        for process in psutil.Process().parents():
+            if process.name() == "raylet":
+                return Path(process.cwd())
+    return Path.cwd()

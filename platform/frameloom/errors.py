@@ -11,5 +11,17 @@ class UserError(ValueError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a mistyped `word`."""
     known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
+    close = difflib.get_close_matches(word, known, n=1) or known[: len(known) == 1]
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known)}."
+
+
+class RunError(RuntimeError):
+    """A run that could not finish. The command line prints it without a traceback and exits with 1."""
+
+
+class Diverged(RunError):
+    """The loss or the weights stopped being finite."""
+
+
+class Stopped(RunError):
+    """The user asked for the run to stop."""

@@ -5,7 +5,7 @@ import logging
 import sys
 
 from .. import __version__
-from ..errors import UserError, suggest
+from ..errors import RunError, UserError, suggest
 
 COMMANDS = {
     "shard": "Turn a folder, file or bucket of videos into a dataset",
@@ -45,9 +45,11 @@ def main(argv: list[str] | None = None) -> int:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
         importlib.import_module(f".{command}", __package__).main(rest)
-    except UserError as error:
+    except (UserError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, UserError) else 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 1

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from ray._private.node import Node
 
 from ..config import home
 from ..errors import UserError
+from ..storage import open_url
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -93,6 +95,23 @@ def quiet_data() -> None:
 
 
 @contextlib.contextmanager
+def ray_storage(folder: str, *, multi_node: bool) -> Iterator[tuple[str, Any]]:
+    """A path and file system for what Ray Train and Tune insist on writing. Nothing reads it, and it is removed."""
+    if not multi_node:
+        with tempfile.TemporaryDirectory(prefix="frameloom-", ignore_cleanup_errors=True) as scratch:
+            yield scratch, None
+        return
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+    fs, path = open_url(f"{folder}/ray")
+    try:
+        yield path, PyFileSystem(FSSpecHandler(fs))
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            fs.rm(path, recursive=True)
+
+
+@contextlib.contextmanager
 def _embedded() -> Iterator[None]:
     # Despite its name, this switch is what binds every port to 127.0.0.1, on Linux too.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -100,6 +119,7 @@ def _embedded() -> Iterator[None]:
     # Given a token, Ray writes none into the user's home.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_worker_niceness", "0")  # by default, any other busy program starves the workers
     # The folder holds sockets, whose paths must be short.
     folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     try:

@@ -1,5 +1,6 @@
 """Finds the presets: those of the folders here, and those that other packages announce."""
 
+import contextlib
 import functools
 import importlib
 import pkgutil
@@ -7,6 +8,8 @@ from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from ..errors import UserError, suggest
 from .spec import Preset, TrainConfig
@@ -30,8 +33,13 @@ def preset(name: str) -> TrainConfig:
 
 
 def config_of(family: str, fields: Mapping[str, Any]) -> TrainConfig:
-    """A stored configuration, as its family's class."""
-    for known in presets().values():
-        if known.config.family == family:
-            return type(known.config).model_validate(fields)
-    raise UserError(f"No installed package provides the model family {family}.")
+    """A stored configuration, as the one of its family's classes that has these fields."""
+    classes = dict.fromkeys(type(known.config) for known in presets().values() if known.config.family == family)
+    if not classes:
+        raise UserError(f"No installed package provides the model family {family}.")
+    for candidate in classes:
+        with contextlib.suppress(ValidationError):
+            return candidate.model_validate(fields)
+    raise UserError(
+        f"This {family} model has settings that this Frameloom does not know. A newer one may have made it."
+    )

@@ -70,6 +70,8 @@ class Objective:
     higher_is_better: bool
     trade_off: tuple[str, ...] = ()
     """Up to three metrics that a sweep's report sets against each other: x, y and colour."""
+    trade_off_rises: bool = True
+    """Whether x and y are better when higher."""
 
 
 class Range(Config):

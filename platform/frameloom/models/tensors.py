@@ -1,6 +1,8 @@
 """Between the arrays that datasets and users hold and the tensors that networks take."""
 
+import ctypes
 import functools
+import platform
 import warnings
 from typing import TypeVar
 
@@ -64,3 +66,13 @@ def full_precision(device: torch.device) -> torch.autocast:
 
 def _autocast_type(device: torch.device) -> str:
     return "cuda" if device.type == "cuda" else "cpu"
+
+
+def tune_host() -> None:
+    """Process-wide settings for a process that does nothing but compute. None changes what is computed by much."""
+    torch.set_flush_denormal(True)  # denormal numbers are many times slower on a CPU
+    if platform.libc_ver()[0] == "glibc":
+        # By default every large tensor is mapped afresh, and faulting its pages in costs more than many kernels.
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 class Encoder(nn.Module, ABC):
     @abstractmethod
-    def forward(self, frames: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """G×B×frame to codes, G×B×code, and skip features, each G×B×…"""
+    def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """G×B×frame to codes, G×B×code, and skip features, each G×B×…. The paper's ignore the control frames."""
 
 
 class Decoder(nn.Module, ABC):

@@ -23,7 +23,7 @@ class PaperEncoder(Encoder):
         self.norms = nn.ModuleList(nn.BatchNorm2d(count) for count in [*widths[1:], code])
         self.apply(initialise)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         lead, features, skips = frames.shape[:2], frames.flatten(0, 1), []
         for conv, norm in zip(self.convs, self.norms, strict=True):
             features = _normalise(norm, conv(features), lead[0])

@@ -27,7 +27,7 @@ class SkeletonEncoder(Encoder):
         self.first, self.second, self.head = Block(3 * JOINTS, code), Block(code, code), nn.Linear(code, code)
         self.apply(initialise)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         first = self.first(frames.flatten(-2))
         second = self.second(first)
         return self.head(second).tanh(), [first, second]

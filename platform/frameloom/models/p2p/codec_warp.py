@@ -2,7 +2,8 @@
 
 The paper's decoder sees only the start frame, so all it knows of the target must pass through a few latent numbers;
 in minutes of training it does not arrive. Here a U-Net looks at both control frames once per clip, and a light head,
-steered by the predicted code, turns its features into two flows, a mask and a residual for each step.
+steered by the predicted code, turns its features into each step's fields: the straight motion from start to end,
+a detour from it, a mask that chooses between the two warped frames, and a residual.
 """
 
 import torch
@@ -33,13 +34,15 @@ class SmallEncoder(Encoder):
     def __init__(self, width: int, code: int) -> None:
         super().__init__()
         self.convs = nn.Sequential(
-            _conv(3, width, 4, 4), _conv(width, 2 * width, 4, 2), _conv(2 * width, 2 * width, 4, 2)
+            _conv(6, width, 4, 4), _conv(width, 2 * width, 4, 2), _conv(2 * width, 2 * width, 4, 2)
         )
         self.head = nn.Linear(2 * width * (SIZE // 16) ** 2, code)
+        self.direct = nn.Linear(6 * (SIZE // 8) ** 2, code)
 
-    def forward(self, frames: Tensor) -> tuple[Tensor, list[Tensor]]:
-        pictures = frames.flatten(0, 1)
-        codes = self.head(self.convs(_standardise(pictures, pictures)).flatten(1))
+    def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
+        # Differences show how far the motion has come, and hide the scene, which the decoder sees for itself.
+        changes = torch.cat([(frames - control).flatten(0, 1) for control in (start, end)], 1)
+        codes = self.head(self.convs(4 * changes).flatten(1)) + self.direct(F.avg_pool2d(4 * changes, 8).flatten(1))
         return F.layer_norm(codes, codes.shape[-1:]).tanh().unflatten(0, frames.shape[:2]), []
 
 
@@ -75,10 +78,13 @@ class WarpDecoder(Decoder):
         self.pair = PairNet(width)
         self.steer = nn.Sequential(nn.Linear(code + 3, 8 * width), nn.LeakyReLU(0.1))
         self.gains = nn.ModuleList(nn.Linear(8 * width, 2 * count) for count in widths)
+        self.layout = nn.Linear(code, 8 * (SIZE // 8) ** 2)
+        self.spread = nn.Conv2d(8, widths[0], 3, padding=1)
+        self.shift = nn.Linear(8 * width, 4)
         self.mix = nn.ModuleList(_conv(widths[i], widths[i + 1]) for i in range(2))
         self.coarse_flows = nn.ModuleList(nn.Conv2d(count, 4, 1) for count in widths[1:])
         self.head = nn.Conv2d(width, 8, 3, padding=1)
-        for layer in (self.head, *self.coarse_flows):  # training starts from a cross-fade
+        for layer in (self.head, self.shift, *self.coarse_flows):  # training starts from a cross-fade
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
 
@@ -92,8 +98,8 @@ class WarpDecoder(Decoder):
         centred = 4 * times - 2
         steer = self.steer(torch.cat([codes, centred, centred.abs() - 1, centred.square() - 1], -1))
 
-        features: Tensor | float = 0.0
-        flows: Tensor | float = 0.0
+        features = self.spread(self.layout(codes).view(-1, SIZE // 8, SIZE // 8, 8).movedim(-1, 1))
+        flows = self.shift(steer).view(-1, 4, 1, 1)
         for index, (level, gains) in enumerate(zip(levels, self.gains, strict=True)):
             gain, shift = gains(steer)[:, :, None, None].chunk(2, -1)
             steered = torch.addcmul(shift, level.movedim(1, -1), 1 + gain).flatten(0, 1).movedim(-1, 1)
@@ -115,16 +121,19 @@ def _double(fields: Tensor) -> Tensor:
 def _compose(ends: Tensor, fields: Tensor, times: Tensor) -> Tensor:
     """`times` never reaches 1, so the last frame is generated like any other and arriving has to be learned."""
     groups = len(fields)
-    from_start, from_end, logit, residual = fields.split([2, 2, 1, 3], 2)
+    motion, detour, logit, residual = fields.split([2, 2, 1, 3], 2)
     axis = torch.linspace(-1, 1, SIZE, dtype=fields.dtype, device=fields.device)
     pixels = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
 
-    def warp(picture: Tensor, flow: Tensor, reach: Tensor) -> Tensor:
+    bulge = times * (1 - times)
+    on_detour = torch.addcmul(pixels, detour.movedim(2, -1), 4 * bulge * FLOW_UNIT)
+
+    def warp(picture: Tensor, reach: Tensor) -> Tensor:
         # The groups are stacked along the height, so that the picture is not copied for each.
-        grid = torch.addcmul(pixels, flow.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1).flatten(1, 2)
+        grid = torch.addcmul(on_detour, motion.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1).flatten(1, 2)
         warped = F.grid_sample(picture, grid, padding_mode="border", align_corners=True)
         return warped.unflatten(2, (groups, SIZE)).movedim(2, 0)
 
     share = (2 * logit + times.logit()).sigmoid()
-    blend = torch.lerp(warp(ends[0], from_start, times), warp(ends[1], from_end, 1 - times), share)
-    return torch.addcmul(blend, residual, times * (1 - times))
+    blend = torch.lerp(warp(ends[0], -times), warp(ends[1], 1 - times), share)
+    return torch.addcmul(blend, residual, bulge)

@@ -25,6 +25,8 @@ class P2PModelConfig(Config):
     """α_align: pulls predicted frame codes and true ones together."""
     p_skip: float = Field(ge=0, lt=1)
     """p_skip: chance that training skips an in-between frame."""
+    coarse_weight: NonNegativeFloat = 0
+    """Weight of the error of blurred frames, which helps flows to find large motions. The paper has none."""
     descriptor: bool = True
     """Whether the model sees the end frame and the time left. Off, it is the SVG baseline."""
     network: Literal["paper", "warp", "skeleton"]
@@ -66,6 +68,8 @@ class P2PModelConfig(Config):
             raise ValueError("test_lengths must be at least 4")
         if not self.descriptor and (self.alpha_cpc or self.p_skip):
             raise ValueError("without the descriptor (SVG), alpha_cpc and p_skip must be 0")
+        if self.network == "skeleton" and (self.coarse_weight or self.mirror):
+            raise ValueError("coarse_weight and mirror are for pictures")
         if self.network == "warp" and self.channels != 3:
             raise ValueError("the warp network has 3 channels")
         return self
@@ -104,8 +108,9 @@ class P2PConfig(TrainConfig):
         )
 
     def objective(self) -> Objective:
-        errors = ("end_mse", "mse") if self.model.network == "skeleton" else ("end_psnr", "psnr")
-        return Objective("score", higher_is_better=True, trade_off=(*errors, "s_div"))
+        pictures = self.model.network != "skeleton"
+        measures = ("end_psnr", "psnr", "s_div") if pictures else ("end_mse", "mse", "s_div")
+        return Objective("score", higher_is_better=True, trade_off=measures, trade_off_rises=pictures)
 
     def search_space(self) -> dict[str, Range]:
         space = {

@@ -24,7 +24,9 @@ def draw_figures(poses: Tensor, size: int = 128) -> Tensor:
     for joint, parent in enumerate(PARENTS, 1):
         origin = points[:, :, parent, None, None]
         bone, offsets = points[:, :, joint, None, None] - origin, pixels - origin
-        along = ((offsets * bone).sum(-1, keepdim=True) / bone.square().sum(-1, keepdim=True).clamp(min=1e-6)).clamp(0, 1)
+        along = ((offsets * bone).sum(-1, keepdim=True) / bone.square().sum(-1, keepdim=True).clamp(min=1e-6)).clamp(
+            0, 1
+        )
         ink = (size / 128 + 0.75 - (offsets - along * bone).norm(dim=-1)).clamp(0, 1)
         colour = (0.85, 0.2, 0.2) if joint in RIGHT else (0.2, 0.35, 0.85) if joint in LEFT else (0.15, 0.15, 0.15)
         canvas = torch.lerp(canvas, canvas.new_tensor(colour)[:, None, None], ink[:, :, None])

@@ -19,9 +19,9 @@ def roll_out(net: Network, start: Tensor, given: Tensor, noise: Tensor, truth: T
 
     def encode(frames: Tensor) -> Tensor:
         """S×B (or 1×B) frames, as one step of S·B sequences."""
-        return net.encoder(frames)[0].expand(samples, -1, -1).reshape(1, samples * batch, -1)
+        return net.encoder(frames, start, given)[0].expand(samples, -1, -1).reshape(1, samples * batch, -1)
 
-    codes, skips = net.encoder(torch.stack([start, given]))
+    codes, skips = net.encoder(torch.stack([start, given]), start, given)
     code, given_code = codes.repeat(1, samples, 1).split(1)
     source = 0 if descriptor else 1
     context = net.decoder.context((start, given)[source], given, [skip[source] for skip in skips])
@@ -39,7 +39,7 @@ def roll_out(net: Network, start: Tensor, given: Tensor, noise: Tensor, truth: T
             seen = given_code if truth is None else encode(truth[None, :, step])
             gaussian, posterior_state = net.posterior(net.observe(seen, given_code, tick), posterior_state)
         latent = sample(gaussian, noise[:, :, step - 1].reshape(1, samples * batch, -1))
-        predicted, state = net.advance(code, latent, tick, state)
+        predicted, state = net.advance(code, given_code, latent, tick, state)
         if warming:
             frames.append(given.expand_as(frames[0]))
         else:

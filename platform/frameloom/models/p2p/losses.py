@@ -31,26 +31,28 @@ def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
 def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
     """`noise` is (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last."""
     settings, count = net.settings, len(kept)
+    last_given = kept[-1] if settings.descriptor else 1
     needed = sorted({*kept, *(step - 1 for step in kept)})
-    codes, skips = net.encoder(_pick(clips.transpose(0, 1), needed))
+    codes, skips = net.encoder(_pick(clips.transpose(0, 1), needed), clips[:, 0], clips[:, last_given])
     codes = codes.to(clips.dtype)
     current = _pick(codes, [needed.index(step) for step in kept])
     previous = _pick(codes, [needed.index(step - 1) for step in kept])
     ticks = to_device(clock(kept), clips.device).to(clips.dtype)
     times, targets = ticks[:, 2], _pick(clips.transpose(0, 1), kept)
 
-    posterior, _ = net.posterior(net.observe(current, codes[-1], ticks))
-    prior, _ = net.prior(net.observe(previous, codes[-1], ticks))
+    end = codes[needed.index(last_given)]
+    posterior, _ = net.posterior(net.observe(current, end, ticks))
+    prior, _ = net.prior(net.observe(previous, end, ticks))
     latents = sample(posterior, noise[:-1])
     # The last step is taken apart, because the control-point branch starts from the state before it.
-    early, state = net.advance(previous[:-1], latents[:-1], ticks[:-1], None)
-    predicted = torch.cat([early, net.advance(previous[-1:], latents[-1:], ticks[-1:], state)[0]])
+    early, state = net.advance(previous[:-1], end, latents[:-1], ticks[:-1], None)
+    predicted = torch.cat([early, net.advance(previous[-1:], end, latents[-1:], ticks[-1:], state)[0]])
 
     def context(start: int, end: int) -> list[Tensor]:
         return net.decoder.context(clips[:, start], clips[:, end], [skip[start] for skip in skips])
 
     if settings.descriptor:
-        ends = context(0, kept[-1])
+        ends = context(0, last_given)
         frames = net.decoder(predicted, ends, times)
     else:  # SVG is given two frames, and decodes from the latest of them that lies in the past
         first = net.decoder(predicted[:1], context(0, 0), times[:1])
@@ -62,14 +64,23 @@ def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor)
         "align": F.mse_loss(predicted, current) * count,
     }
     main = terms["reconstruction"] + settings.beta * terms["kl"] + settings.alpha_align * terms["align"]
+    if settings.coarse_weight:
+        terms["coarse"] = _coarse_error(frames - targets) * count
+        main = main + settings.coarse_weight * terms["coarse"]
     for_prior = terms["kl"]
     if settings.alpha_cpc:
-        arrived, _ = net.advance(previous[-1:], sample(prior[-1:], noise[-1:]), ticks[-1:], state)
+        arrived, _ = net.advance(previous[-1:], end, sample(prior[-1:], noise[-1:]), ticks[-1:], state)
         terms["cpc"] = F.mse_loss(net.decoder(arrived, ends, times[-1:]), targets[-1:])
         for_prior = for_prior + settings.alpha_cpc * terms["cpc"]
     # Sums over time are logged per kept step, so that runs with other lengths and skip rates compare.
     logged = {name: term if name == "cpc" else term / count for name, term in terms.items()}
     return Losses({"main": main, "prior": for_prior}, logged)
+
+
+def _coarse_error(difference: Tensor) -> Tensor:
+    """The error of blurred frames, which still pulls on a flow that is many pixels out."""
+    blurred = F.avg_pool2d(difference.flatten(0, 1), 4)
+    return blurred.square().mean() + 2 * F.avg_pool2d(blurred, 3, 1).square().mean()
 
 
 def _pick(steps: Tensor, indices: list[int]) -> Tensor:

@@ -121,6 +121,10 @@ class P2P(VideoModel, Network):
                 clips.append(self._to_user(roll_out(self, truth[:, 0], given, noise, truth)[:, 0]))
         return np.concatenate(clips)
 
+    def draw(self, clips: np.ndarray) -> np.ndarray:
+        """Clips of poses as uint8 clips of stick figures."""
+        return np.concatenate([to_uint8(draw_figures(torch.tensor(clip)[None])) for clip in clips])
+
     def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
         options = self.example()[1] | dict(params)
         shared = {"samples": options["samples"], "seed": options["seed"]}
@@ -128,7 +132,9 @@ class P2P(VideoModel, Network):
             return {"clips": self.reconstruct(inputs["points"], **shared)}
         frames = list(options["segments"]) or options["frames"]
         return {
-            "clips": self.generate(inputs["points"], frames, loop=options["loop"], continuous=options["continuous"], **shared)
+            "clips": self.generate(
+                inputs["points"], frames, loop=options["loop"], continuous=options["continuous"], **shared
+            )
         }
 
     def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -154,7 +160,9 @@ class P2P(VideoModel, Network):
             raise UserError("Give at least two frames, or one and ask for a loop.")
         wanted = "finite 17×3 poses" if self.skeleton else f"uint8 pictures of {SIZE}×{SIZE}×3"
         for frame in map(np.asarray, frames):
-            right_type = frame.dtype.kind in "fi" and np.isfinite(frame).all() if self.skeleton else frame.dtype == np.uint8
+            right_type = (
+                frame.dtype.kind in "fi" and np.isfinite(frame).all() if self.skeleton else frame.dtype == np.uint8
+            )
             if frame.shape != self.frame_shape or not right_type:
                 raise UserError(f"This model takes {wanted}, not {frame.dtype} of shape {frame.shape}.")
         stacked = np.stack(list(frames), dtype=np.float32 if self.skeleton else np.uint8)

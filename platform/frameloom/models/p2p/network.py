@@ -28,12 +28,18 @@ class Network(nn.Module):
             self.encoder = PaperEncoder(settings.channels, width, code)
             self.decoder = PaperDecoder(settings.channels, width, code)
 
+        small = settings.network == "warp"
         counter = 2 * settings.descriptor
         observed = code + code * settings.descriptor + counter
-        self.posterior = Recurrent(observed, settings.lstm, 2 * latent, layers=1)
-        self.prior = Recurrent(observed, settings.lstm, 2 * latent, layers=1)
-        self.predictor = Recurrent(code + latent + counter, settings.lstm, code, layers=2)
-        if settings.network != "warp":
+        self.posterior = Recurrent(observed, settings.lstm, 2 * latent, layers=1, shortcut=small)
+        self.prior = Recurrent(observed, settings.lstm, 2 * latent, layers=1, shortcut=small)
+        self.predictor = Recurrent(code + latent + counter, settings.lstm, code, layers=2, shortcut=small)
+        if small:  # little noise and a loud latent at first, or the decoder learns to ignore it
+            for module in (self.posterior, self.prior):
+                nn.init.constant_(module.head.bias[latent:], -3)
+            with torch.no_grad():
+                self.predictor.embed.weight[:, code : code + latent] *= 4
+        else:
             for module in (self.posterior, self.prior, self.predictor):
                 module.apply(initialise)
 
@@ -41,8 +47,13 @@ class Network(nn.Module):
         """The input of the posterior (given this step's code) and of the prior (given the one before)."""
         return self._timed([codes, end.expand_as(codes)], ticks) if self.settings.descriptor else codes
 
-    def advance(self, previous: Tensor, latents: Tensor, ticks: Tensor, state: State) -> tuple[Tensor, State]:
+    def advance(
+        self, previous: Tensor, end: Tensor, latents: Tensor, ticks: Tensor, state: State
+    ) -> tuple[Tensor, State]:
         """The predicted codes."""
+        if self.settings.network == "warp":
+            # Shown the true frame before, a small predictor leans on it, and then stumbles over its own output.
+            previous = end.expand_as(previous)
         outputs, state = self.predictor(self._timed([previous, latents], ticks), state)
         return outputs.tanh(), state
 

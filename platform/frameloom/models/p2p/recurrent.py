@@ -11,18 +11,19 @@ State = tuple[Tensor, Tensor] | None
 
 
 class Recurrent(nn.Module):
-    def __init__(self, inputs: int, width: int, outputs: int, layers: int) -> None:
+    def __init__(self, inputs: int, width: int, outputs: int, layers: int, *, shortcut: bool) -> None:
         super().__init__()
         self.embed = nn.Linear(inputs, width)
         self.lstm = nn.LSTM(width, width, layers)
         self.head = nn.Linear(width, outputs)
+        self.shortcut = shortcut
 
     def forward(self, inputs: Tensor, state: State = None) -> tuple[Tensor, State]:
         # Variances, and the differences between means that the KL term squares, are too fine for bf16.
         with full_precision(inputs.device):
-            outputs, state = self.lstm(self.embed(inputs.to(self.embed.weight.dtype)), state)
-            return self.head(outputs), state
-
+            embedded = self.embed(inputs.to(self.embed.weight.dtype))
+            outputs, state = self.lstm(embedded, state)
+            return self.head(outputs + embedded if self.shortcut else outputs), state
 
 
 def sample(gaussian: Tensor, noise: Tensor) -> Tensor:

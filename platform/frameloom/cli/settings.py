@@ -1,0 +1,117 @@
+"""A run's configuration, from a preset, then a YAML file, then flags."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import tyro
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from ..errors import UserError
+from ..fields import fields_of, flatten, with_fields
+from ..models import catalog
+from ..models.spec import TrainConfig
+from .common import parse
+
+MAX_YAML_BYTES = 2**20
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    preset: tyro.conf.Positional[str] = ""
+    """One of `frameloom presets`. It comes first; put --help after it to see its settings."""
+    data: str
+    """The dataset: a path or URL, with @VERSION for an earlier version."""
+    name: str = ""
+    """Names the run and the registered model. By default, the preset's name."""
+    config: Path | None = None
+    """A YAML file of settings. They replace the preset's, and flags replace them."""
+    workers: int | None = None
+    """Training processes. By default, one for each GPU, or one."""
+    init_from: str | None = None
+    """A model to start from, such as models:/NAME/latest."""
+    storage: str | None = None
+    """Path or URL for checkpoints. By default FRAMELOOM_STORAGE, or else FRAMELOOM_HOME."""
+    dry_run: bool = False
+    """Check the settings and the data, print the configuration, and stop."""
+    json: bool = False
+    """Print the result as JSON."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    preset: str
+    config: TrainConfig
+    search: Any
+    """The file's `search` section."""
+
+
+def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Settings]:
+    early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    early.add_argument("--config", nargs="?")
+    path = early.parse_known_args(argv)[0].config
+    written = _read_yaml(Path(path)) if path else {}
+    search, named = written.pop("search", None), written.pop("preset", None)
+    name = argv[0] if argv and not argv[0].startswith("-") else named
+    if name is None:
+        if {"-h", "--help"} & set(argv):
+            parse(options, argv, command)
+        raise UserError(
+            f"Name a preset first, as in `frameloom {command} p2p-small ...`. `frameloom presets` lists them."
+        )
+    config = catalog.preset(str(name))
+    try:
+        config = with_fields(config, flatten(written))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+    unchecked = _unchecked(config)
+    settings: Any = Annotated[type(unchecked), tyro.conf.arg(name="")]
+    both = dataclasses.make_dataclass(
+        "Arguments", [("settings", settings, unchecked)], bases=(options,), frozen=True, kw_only=True,
+        namespace={"__doc__": options.__doc__},
+    )  # fmt: skip
+    parsed: Any = parse(both, argv, command)
+    return parsed, Settings(str(name), with_fields(config, fields_of(parsed.settings)), search)
+
+
+def _unchecked(config: BaseModel) -> BaseModel:
+    """The same fields and help without the checks, whose messages `with_fields` words better than tyro would."""
+    fields: dict[str, Any] = {}
+    for name, info in type(config).model_fields.items():
+        value = getattr(config, name)
+        value = _unchecked(value) if isinstance(value, BaseModel) else value
+        kind = type(value) if isinstance(value, BaseModel) else info.annotation
+        fields[name] = (kind, Field(value, description=info.description))
+    return create_model("Settings", __config__=ConfigDict(frozen=True), **fields).model_construct()
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:  # YAML would silently keep the last
+                    raise UserError(f"{path}, line {key.start_mark.line + 1}: {key.value} is set twice.")
+                seen.add(str(key.value))
+            return super().construct_mapping(node, deep)
+
+    try:
+        with path.expanduser().open("rb") as file:
+            if len(data := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
+                raise UserError(f"{path} is over 1 MiB, so it is no settings file.")
+        written = yaml.load(data, Loader) or {}
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise UserError(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(written, dict):
+        raise UserError(f"{path} must hold lines of the form `name: value`.")
+    return written

@@ -1,0 +1,66 @@
+"""`frameloom train`"""
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError
+from .common import emit
+from .settings import RunOptions, Settings, parse_run
+
+if TYPE_CHECKING:
+    from ..cluster.request import Request
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(RunOptions):
+    """Train a preset and register the model. The same command again resumes. With no arguments, trains the demo."""
+
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. By default, about a minute's worth."""
+
+
+def main(argv: list[str]) -> None:
+    if not any(word != "--json" for word in argv):
+        from .demo import default_run
+
+        argv = default_run() + argv
+    options, settings = parse_run(Options, argv, "train")
+    if options.checkpoint_every is not None and options.checkpoint_every < 1:
+        raise UserError("--checkpoint-every must be at least 1.")
+    request = request_of(options, settings)
+    if options.dry_run:
+        dry_run(request, {}, as_json=options.json)
+        return
+    from ..cluster.train import train
+
+    trained = train(request, options.checkpoint_every)
+    text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.command}`."
+    emit(dataclasses.asdict(trained), text, as_json=options.json)
+
+
+def request_of(options: RunOptions, settings: Settings) -> "Request":
+    from ..cluster.request import Request
+
+    name = options.name or settings.preset
+    return Request(
+        settings.preset, settings.config, options.data, name, options.workers, options.init_from, options.storage
+    )
+
+
+def dry_run(request: "Request", more: dict[str, Any], *, as_json: bool) -> None:
+    from ..cluster.record import folder_of
+    from ..datasets.dataset import open_dataset
+    from ..training.timeline import timeline
+
+    folder_of("runs", request.name, request.storage)
+    dataset = open_dataset(request.data)
+    request.check(dataset)
+    for stage, steps in timeline(request.config):
+        log.info(
+            "Stage %s: %d steps of %d clips of %d frames.", stage.name, len(steps), stage.batch_size, stage.clips.length
+        )
+    result = {"preset": request.preset, "dataset": dataset.pinned, "config": request.config.model_dump(mode="json")}
+    emit(result | more, request.as_yaml(more).rstrip(), as_json=as_json)

@@ -1,0 +1,97 @@
+"""What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from ..datasets.dataset import Dataset
+from ..errors import UserError
+from ..fields import differences, fields_of
+from ..models.spec import TrainConfig
+from ..provenance import code_version
+from ..storage import is_local
+from ..tracking.store import is_embedded
+from .runtime import Cluster
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
+
+
+@dataclass(frozen=True)
+class Request:
+    preset: str
+    config: TrainConfig
+    data: str
+    name: str
+    workers: int | None = None
+    init_from: str | None = None
+    storage: str | None = None
+
+    def check(self, dataset: Dataset) -> None:
+        stages = self.config.stages()
+        for stage in stages:
+            dataset.clips(stage.clips, "train")
+        dataset.check()
+        if self.config.steps < len(stages):
+            raise UserError(f"{self.preset} has {len(stages)} stages, so it needs at least that many --steps.")
+        if self.workers is not None and not 1 <= self.workers <= self.smallest_batch:
+            raise UserError(
+                f"{self.workers} workers cannot share a batch of {self.smallest_batch} clips: "
+                f"--workers must be from 1 to {self.smallest_batch}."
+            )
+
+    @property
+    def smallest_batch(self) -> int:
+        return min(stage.batch_size for stage in self.config.stages())
+
+    def settings(self, dataset: Dataset) -> dict[str, Any]:
+        """All that decides the result."""
+        own = {"family": self.config.family, "dataset": dataset.version, "init_from": self.init_from}
+        return own | fields_of(self.config)
+
+    def tags(self, dataset: Dataset) -> dict[str, Any]:
+        return {"preset": self.preset, "dataset": dataset.pinned, "code_version": code_version()}
+
+    def as_yaml(self, more: dict[str, Any] | None = None) -> str:
+        """What `--config` takes."""
+        return yaml.safe_dump(
+            {"preset": self.preset, **self.config.model_dump(mode="json"), **(more or {})}, sort_keys=False
+        )
+
+    def refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        if before["family"] != now["family"]:
+            before, now = ({"family": settings["family"]} for settings in (before, now))
+        if changed := differences(before, now):
+            raise UserError(
+                f"The name {self.name} is taken by a different run: {'; '.join(changed)}.\n"
+                "Use another --name, or the first settings to resume it."
+            )
+
+    def base(self) -> tuple["VideoModel | None", dict[str, Any]]:
+        """The model to start from, and a tag that names it for good."""
+        if self.init_from is None:
+            return None, {}
+        from ..tracking.loading import load
+        from ..tracking.registry import resolve, uri_of
+        from ..training.trainer import new_model
+
+        uri = uri_of(resolve(self.init_from)) if self.init_from.startswith("models:") else self.init_from
+        base = load(uri).cpu()
+        new_model(self.config).start_from(base)  # so that a model that does not fit is refused now
+        return base, {"base": uri}
+
+
+def require_shared(cluster: Cluster, dataset: Dataset, folder: str) -> None:
+    """Other nodes have other disks."""
+    if not cluster.multi_node:
+        return
+    if is_local(dataset.url):
+        raise UserError(
+            f"{dataset.url} is a local path, and the cluster has several nodes. "
+            "Shard to a bucket; for the demo's data, set FRAMELOOM_STORAGE to one."
+        )
+    if is_local(folder):
+        raise UserError("On several nodes, checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE.")
+    if is_embedded():
+        raise UserError("On several nodes, MLflow needs a server: set MLFLOW_TRACKING_URI.")

@@ -1,0 +1,100 @@
+"""A worker's batches, read and augmented by Ray Data tasks.
+
+Each worker runs its own ordered pipeline over (steps, rows), so there is no loader state and no splitting actor.
+One Arrow row is one whole batch, and one task returns several: Ray's cost is mostly per block.
+"""
+
+import functools
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+from ray.data import ExecutionResources
+from ray.data.block import BlockMetadata
+from ray.data.datasource import Datasource, ReadTask
+from ray.exceptions import RayTaskError
+
+from ..clips.spec import ClipSpec
+from ..datasets.dataset import open_dataset
+from ..errors import UserError
+from ..models.spec import Stage
+from .placement import Placement
+from .runtime import quiet_data
+
+BYTES_PER_TASK = 32 * 2**20
+MAX_STEPS_PER_TASK = 64
+TASKS_PER_PIPELINE = 1024  # Ray plans all of a pipeline's tasks before it starts the first
+
+
+@dataclass(frozen=True)
+class Stream:
+    dataset: str
+    """With its version."""
+    seed: int
+    placement: Placement
+
+    def __call__(self, stage: Stage, steps: range, rows: range) -> Generator[np.ndarray, None, None]:
+        spec = stage.clips
+        batch_bytes = len(rows) * spec.length * (3 * math.prod(spec.size) if spec.size else 256)
+        per_task = min(MAX_STEPS_PER_TASK, max(1, BYTES_PER_TASK // batch_bytes))
+        read = functools.partial(_read, self.dataset, spec, self.seed, stage.batch_size, rows)
+        try:
+            for part in _pieces(steps, per_task * TASKS_PER_PIPELINE):
+                tasks = [
+                    ReadTask(functools.partial(read, run), BlockMetadata(len(run), len(run) * batch_bytes, None))
+                    for run in _pieces(part, per_task)
+                ]
+                yield from self._execute(tasks, per_task * batch_bytes)
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, UserError) else error from None
+
+    def _execute(self, tasks: list[ReadTask], task_bytes: int) -> Iterator[np.ndarray]:
+        quiet_data()
+        context = ray.data.DataContext.get_current()
+        context.execution_options.preserve_order = True
+        # One block per task: a task never holds a CPU while it waits for its worker, which would starve the others.
+        context.target_max_block_size = None
+        ahead = (2 * self.placement.data_tasks + 2) * task_bytes
+        context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
+        pipeline = ray.data.read_datasource(
+            _Tasks(tasks),
+            override_num_blocks=len(tasks),
+            num_cpus=self.placement.data_task_cpus,
+            compute=ray.data.TaskPoolStrategy(size=self.placement.data_tasks),
+        )
+        for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for chunk in block["batch"].chunks:
+                yield from chunk.to_numpy_ndarray()
+
+
+class _Tasks(Datasource):
+    def __init__(self, tasks: list[ReadTask]) -> None:
+        super().__init__()
+        self._tasks = tasks
+
+    def get_name(self) -> str:
+        return "Clips"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *args: Any, **kwargs: Any) -> list[ReadTask]:
+        return self._tasks
+
+
+def _pieces(steps: range, size: int) -> list[range]:
+    return [steps[start : start + size] for start in range(0, len(steps), size)]
+
+
+@functools.lru_cache(maxsize=4)
+def _clips(dataset: str, spec: ClipSpec) -> Any:
+    return open_dataset(dataset).clips(spec, "train")
+
+
+def _read(dataset: str, spec: ClipSpec, seed: int, batch_size: int, rows: range, steps: range) -> list[pa.Table]:
+    batches = np.stack(list(_clips(dataset, spec).batches(seed, steps, batch_size, rows)))
+    return [pa.table({"batch": pa.FixedShapeTensorArray.from_numpy_ndarray(batches)})]

@@ -1,0 +1,119 @@
+"""A sweep's trials as they start, report and end, kept in storage and as nested MLflow runs."""
+
+import contextlib
+import logging
+from dataclasses import asdict, replace
+
+from ...errors import UserError
+from ...fields import with_fields
+from ...models.spec import TrainConfig
+from ...storage import explained, open_url
+from ...tracking.runs import Run
+from ...training.events import Event
+from ..record import Record, write_record
+from ..request import Request
+from .search import propose
+from .space import Space
+from .trials import Status, Trial, best_of, quarter_steps
+
+log = logging.getLogger(__name__)
+RUN_STATUS = {
+    "completed": "FINISHED",
+    "pruned": "KILLED",
+    "stopped": "KILLED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
+
+
+class Ledger:
+    def __init__(self, request: Request, space: Space, folder: str, record: Record, parent: Run, wanted: int) -> None:
+        self.request, self.space, self.folder, self.wanted = request, space, folder, wanted
+        self._record, self._parent = record, parent
+        self._runs: dict[int, Run] = {}
+        self.trials = [Trial(**stored) for stored in record.progress.get("trials", [])]
+
+    @property
+    def left(self) -> int:
+        return max(self.wanted, len(self.trials)) - sum(trial.ended for trial in self.trials)
+
+    @property
+    def best(self) -> Trial | None:
+        return best_of(self.trials, higher_is_better=self.request.config.objective().higher_is_better)
+
+    def config_of(self, trial: Trial) -> TrainConfig:
+        return with_fields(self.request.config, trial.params)
+
+    def folder_of(self, trial: Trial) -> str:
+        return f"{self.folder}/trials/{trial.number}"
+
+    def run_of(self, trial: Trial) -> Run:
+        if trial.number not in self._runs:
+            self._runs[trial.number] = Run(self._parent.client, trial.run_id)
+        return self._runs[trial.number]
+
+    def start(self) -> Trial | None:
+        """A trial that an earlier command left unfinished, or a new one, or None when there are enough."""
+        while True:
+            trial = next((trial for trial in self.trials if trial.status == "stopped"), None)
+            if trial is None:
+                if len(self.trials) >= self.wanted:
+                    return None
+                trial = Trial(len(self.trials), propose(self.request.config, self.space, self.trials))
+                self.trials.append(trial)
+            trial.status = "running"
+            self.begin_run(trial)
+            self.save()
+            try:
+                self.config_of(trial)
+            except UserError as error:  # values that are each allowed, but not together
+                self.end(trial, "failed", str(error))
+            else:
+                return trial
+
+    def begin_run(self, trial: Trial) -> None:
+        run, settings = (
+            self.run_of(trial),
+            {k: v for k, v in self._record.settings.items() if not k.startswith("search.")},
+        )
+        tags = self._parent.tags() | {"trial": trial.number, "status": trial.status}
+        run.begin(f"{self.request.name}-{trial.number}", settings | trial.params, tags, self._parent)
+        trial.run_id = run.id
+
+    def report(self, trial: Trial, events: list[Event], seconds: float) -> None:
+        config = self.config_of(trial)
+        trial.seconds += seconds
+        for event in events:
+            self.run_of(trial).add(event)
+            trial.step = event.step
+            if event.validation:
+                trial.metrics = event.validation
+                scored = sum(step <= event.step for step in quarter_steps(config.steps))
+                trial.scores = trial.scores[:scored]
+                trial.scores += [event.validation[config.objective().metric]] * (scored - len(trial.scores))
+                self.save()
+
+    def end(self, trial: Trial, status: Status, cause: str | None = None) -> None:
+        trial.status, trial.cause, run = status, cause, self.run_of(trial)
+        # MLflow first: should this command die here, the trial is still unfinished, and the next one ends it.
+        if run.id:
+            run.tag({"status": status} | ({"cause": cause} if cause else {}))
+            run.end(RUN_STATUS[status])
+        self.save()
+        for other in self.trials:
+            if other.ended and other is not self.best and (other is trial or other.status == "completed"):
+                fs, path = open_url(self.folder_of(other))
+                with explained(self.folder), contextlib.suppress(FileNotFoundError):
+                    fs.rm(path, recursive=True)
+        if trial.ended:
+            outcome = cause or f"{self.request.config.objective().metric} {trial.score:.4g}"
+            log.info("Trial %d %s at step %d: %s", trial.number, status, trial.step, outcome)
+
+    def stop_running(self) -> None:
+        for trial in self.trials:
+            if trial.status == "running":
+                self.end(trial, "stopped")
+
+    def save(self) -> None:
+        progress = {"trials": [asdict(trial) for trial in self.trials]}
+        write_record(self.folder, replace(self._record, run_id=self._parent.id, progress=progress))

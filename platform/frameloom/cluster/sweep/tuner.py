@@ -1,0 +1,161 @@
+"""Ray Tune, wired to the ledger."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+
+from ...errors import UserError
+from ...progress import Progress
+from ..job import Job
+from ..placement import Placement
+from ..runtime import ray_storage
+from .ledger import Ledger
+from .trainable import Trainable
+from .trials import QUARTERS, Trial
+
+TRIAL_DRIVER_CPUS = 0.01
+SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # results between validations have no score
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # the ledger is what resumes
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+def run_trials(
+    ledger: Ledger,
+    job_of: Callable[[Trial], Job],
+    placement: Placement,
+    workers: int,
+    at_once: int,
+    stop_wanted: Callable[[], bool],
+) -> None:
+    os.environ.update(SETTINGS)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with (
+        ray_storage(ledger.folder, multi_node=placement.multi_node) as (path, filesystem),
+        Progress("trials", ledger.left + sum(trial.ended for trial in ledger.trials)) as progress,
+    ):
+        listener = _Listener(ledger, progress)
+        tune.run(
+            Trainable,
+            name="sweep",
+            num_samples=ledger.left,
+            search_alg=_Proposer(
+                ledger, lambda trial: {"number": trial.number, "job": job_of(trial), "workers": workers}
+            ),
+            scheduler=_Halving(ledger),
+            callbacks=[listener],
+            stop=_StopAll(lambda: stop_wanted() or listener.mistake is not None),
+            max_concurrent_trials=at_once,
+            resources_per_trial=tune.PlacementGroupFactory(
+                [placement.resources if workers == 1 else {"CPU": TRIAL_DRIVER_CPUS}]
+            ),
+            reuse_actors=True,
+            raise_on_failed_trial=False,
+            storage_path=path,
+            storage_filesystem=filesystem,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            verbose=0,
+        )
+    if listener.mistake:
+        raise listener.mistake
+
+
+class _Unsaved:
+    """Tune pickles its helpers into a snapshot that nothing reads. These hold live clients, and stay out of it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Proposer(_Unsaved, Searcher):
+    def __init__(self, ledger: Ledger, config_of: Callable[[Trial], dict[str, Any]]) -> None:
+        super().__init__()
+        self._ledger, self._config_of = ledger, config_of
+
+    def suggest(self, trial_id: str) -> Any:
+        trial = self._ledger.start()
+        return self._config_of(trial) if trial else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The ledger hears of it from the listener."""
+
+    def get_state(self) -> dict[str, Any]:
+        return {}
+
+
+class _Halving(_Unsaved, ASHAScheduler):
+    """Stops the worse half after a quarter of the steps, and again after half. The first trial is the yardstick."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        mode = "max" if ledger.request.config.objective().higher_is_better else "min"
+        super().__init__("quarter", "score", mode, QUARTERS - 1, 1, reduction_factor=2, stop_last_trials=False)
+        nobody: Any = None
+        for trial in (trial for trial in ledger.trials if trial.ended):  # a resumed sweep keeps its bar
+            earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
+            self.on_trial_add(nobody, earlier)
+            for quarter, score in enumerate(trial.scores, 1):
+                super().on_trial_result(nobody, earlier, {"quarter": quarter, "score": score})
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        decision = super().on_trial_result(tune_controller, trial, result)
+        return decision if trial.config["number"] else self.CONTINUE
+
+
+class _StopAll(_Unsaved, tune.Stopper):
+    def __init__(self, wanted: Callable[[], bool]) -> None:
+        self._wanted = wanted
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self._wanted()
+
+
+class _Listener(_Unsaved, tune.Callback):
+    def __init__(self, ledger: Ledger, progress: Progress) -> None:
+        self._ledger, self._progress = ledger, progress
+        self._heard: dict[int, float] = {}
+        self.mistake: UserError | None = None
+        """One that no other trial would escape, such as a damaged shard."""
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._heard[trial.config["number"]] = time.monotonic()
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
+        own, now = self._ledger.trials[trial.config["number"]], time.monotonic()
+        self._ledger.report(own, result["outcome"].events, now - self._heard[own.number])
+        self._heard[own.number] = now
+        running = "  ".join(
+            f"#{one.number} at step {one.step}" for one in self._ledger.trials if one.status == "running"
+        )
+        self._progress.update(sum(one.ended for one in self._ledger.trials), running)
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        own, error = self._ledger.trials[trial.config["number"]], trial.last_result["outcome"].error
+        if isinstance(error, UserError):
+            self.mistake = error
+        elif error:
+            self._ledger.end(own, "diverged", str(error))
+        else:
+            self._ledger.end(own, "completed" if own.step == trial.config["job"].config.steps else "pruned")
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        # A trial that was killed could not give its workers' reservation back.
+        if (outcome := trial.last_result.get("outcome")) and outcome.reservation:
+            ray.util.remove_placement_group(outcome.reservation)
+        error = trial.get_pickled_error()
+        cause = getattr(error, "cause", None)
+        text = f"{type(cause).__name__}: {cause}" if cause else "Its process died."
+        self._ledger.end(self._ledger.trials[trial.config["number"]], "failed", text.splitlines()[0])

@@ -1,0 +1,130 @@
+"""`frameloom train`: from a request to a registered model, resuming whatever an earlier command left."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from ..datasets.dataset import Dataset, open_dataset
+from ..errors import Stopped, UserError
+from ..progress import Progress
+from ..tracking import registry, store
+from ..tracking.runs import Run
+from ..training.checkpoints import Checkpoints
+from ..training.events import Event
+from .job import Job
+from .placement import plan
+from .publish import publish
+from .record import Record, claimed, folder_of, read_record, version_in_use, write_record
+from .request import Request, require_shared
+from .runtime import connect
+from .signals import stop_requests
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: str
+    run_id: str
+    step: int
+    resumed_from: int
+    weights_sha256: str
+    metrics: dict[str, float]
+    """The last value of each metric that the run logged."""
+
+
+def train(request: Request, checkpoint_every: int | None = None) -> Trained:
+    folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
+    dataset = open_dataset(request.data)
+    with claimed(folder):
+        saved, record = Checkpoints(folder).newest_step(), read_record(folder)
+        if record and saved:
+            dataset = version_in_use(dataset, request.data, record)
+            longer = {"steps": max(steps, record.settings["steps"])}
+            request.refuse_changes(record.settings | longer, request.settings(dataset))
+        elif record and record.settings != request.settings(dataset):
+            record = None  # nothing was saved under this name, so nothing is lost by giving it away
+        request.check(dataset)
+
+        run = Run(store.connect(), record.run_id if record else None)
+        if version := registry.registered(run, request.name, steps):
+            log.info("%s is finished already. Raise --steps to extend it.", request.name)
+            saved = steps
+        else:
+            saved = _run(request, dataset, folder, run, checkpoint_every, fresh=not saved)
+            with run.ended_by_errors():
+                version = publish(run, request.name, request.config, folder)
+        run.end("FINISHED")
+        return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], run.metrics())
+
+
+def _run(
+    request: Request, dataset: Dataset, folder: str, run: Run, checkpoint_every: int | None, *, fresh: bool
+) -> int:
+    base, base_tag = request.base() if fresh else (None, {})
+    with connect() as cluster:
+        require_shared(cluster, dataset, folder)
+        workers = request.workers or min(max(1, cluster.gpus), request.smallest_batch)
+        job = Job(
+            request.config,
+            dataset.pinned,
+            folder,
+            plan(cluster, workers),
+            _validation_steps(request, dataset),
+            checkpoint_every,
+            None if base is None else ray.put(base),
+        )
+        run.begin(request.name, request.settings(dataset), request.tags(dataset) | base_tag | {"workers": workers})
+        with run.ended_by_errors():
+            write_record(folder, Record(request.settings(dataset), dataset.url, run.id))
+            run.attach("config.yaml", request.as_yaml())
+            team = f"{workers} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (workers > 1)}"
+            log.info("Training %s as %s on %s, with %s.", request.preset, request.name, dataset.pinned, team)
+            return _follow(job, workers, run)
+
+
+def _validation_steps(request: Request, dataset: Dataset) -> frozenset[int] | None:
+    try:
+        dataset.clips(request.config.validation().clips, "val")
+    except UserError as error:
+        log.warning("Training without validation. %s", error)
+        return None
+    every = min(2000, max(100, request.config.steps // 5))
+    return frozenset(range(every, request.config.steps, every))
+
+
+def _follow(job: Job, workers: int, run: Run) -> int:
+    """Runs the job, showing and logging what it reports. Returns the step that it started from."""
+    from .workers import run_on_workers
+
+    first, step, note = None, 0, ""
+    with stop_requests() as stop_wanted, Progress("step", job.config.steps) as progress:
+        for event in run_on_workers(job, workers, stop_wanted):
+            run.add(event)
+            if event.warning:
+                log.warning(event.warning)
+            if first is None:
+                first = step = event.step
+                if first:
+                    log.info("Resuming from step %d.", first)
+            elif event.step > first:
+                step, note = event.step, _note(event) or note
+                progress.update(step, note)
+                if event.validation:
+                    log.info("step %d validation: %s", step, _numbers(event.validation))
+    if step < job.config.steps:
+        raise Stopped(f"Stopped at step {step}, which is saved. The same command resumes.")
+    return first or 0
+
+
+def _note(event: Event) -> str:
+    losses = {name.removeprefix("loss/"): value for name, value in event.metrics.items() if name.startswith("loss/")}
+    return (
+        f"{_numbers(dict(list(losses.items())[:2]))}  {event.metrics['clips_per_second']:.3g} clips/s" if losses else ""
+    )
+
+
+def _numbers(metrics: dict[str, Any]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())

@@ -1,0 +1,16 @@
+"""The quick look at the `val` split that a run takes now and then."""
+
+from ..datasets.dataset import Dataset
+from ..models.contract import VideoModel
+from ..training.events import VALIDATION, Event
+from .picture import held_out_batches, picture
+from .score import MODEL, score
+
+
+def validate(dataset: Dataset, model: VideoModel, step: int) -> Event:
+    batches = held_out_batches(model, dataset, "val")
+    metrics = {}
+    for predictor, scores in score(model, model.config.validation(), batches).items():
+        prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"
+        metrics |= {prefix + name: value for name, value in scores.means().items()}
+    return Event(step, metrics, picture(model, batches))

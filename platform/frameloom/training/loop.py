@@ -1,0 +1,116 @@
+"""A run from its first step to its last: steps, log points, validation and checkpoints."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ..errors import Diverged
+from ..models.contract import VideoModel
+from ..models.spec import Stage
+from .checkpoints import Checkpoint, Checkpoints
+from .events import Event
+from .feed import on_device
+from .meter import Meter, require_finite
+from .timeline import rows_of, timeline
+from .trainer import Trainer
+
+Batches = Callable[[Stage, range, range], Generator[np.ndarray, None, None]]
+"""Given a stage, steps and this worker's rows, one array for each step."""
+
+SECONDS_BETWEEN_TICKS = 1.0
+SECONDS_BETWEEN_CHECKPOINTS = 60.0
+
+
+@dataclass
+class Loop:
+    """Every worker runs one. Only the leader validates, saves and yields events, since all hold the same state."""
+
+    trainer: Trainer
+    batches: Batches
+    checkpoints: Checkpoints
+    initialise: Callable[[VideoModel], None]
+    """Prepares the model of a run that has no checkpoint."""
+    validate: Callable[[VideoModel, int], Event] | None = None
+    validate_at: frozenset[int] = frozenset()
+    checkpoint_every: int | None = None
+    """In steps. None is about once a minute, and less often where that would take over 5% of the time."""
+    stop_wanted: Callable[[], bool] = lambda: False
+
+    def run(self) -> Generator[Event, None, None]:
+        """The first event holds the step that the run starts from."""
+        trainer, team, total = self.trainer, self.trainer.team, self.trainer.config.steps
+        done = yield from self._start()
+        log_every = min(100, max(1, total // 100))
+        unsaved: list[Event] = []
+        meter = Meter()
+        next_tick, next_save = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+        with closing(self._steps(done)) as steps:
+            for done, terms, clips, waited in steps:
+                stopping = team.leader_says(team.leads and self.stop_wanted())
+                if team.leads:
+                    meter.add(terms, clips, waited)
+                    event = Event(done)
+                    validating = done in self.validate_at or done == total
+                    if done % log_every == 0 or validating:
+                        event, meter = Event(done, meter.read(done)), Meter()
+                    if validating and self.validate:
+                        scored = self.validate(trainer.evaluating(), done)
+                        require_finite(scored.metrics, done)
+                        event = replace(scored, metrics=event.metrics | scored.metrics)
+                    unsaved += [event] if event.metrics else []
+
+                    now, every = time.monotonic(), self.checkpoint_every
+                    if stopping or done == total or (done % every == 0 if every else now >= next_save):
+                        meter.losses(done)
+                        self._save(done, unsaved)
+                        unsaved = []
+                        next_save = now + max(SECONDS_BETWEEN_CHECKPOINTS, 20 * (time.monotonic() - now))
+                    if event.metrics or stopping or now >= next_tick:
+                        next_tick = now + SECONDS_BETWEEN_TICKS
+                        yield event
+                if stopping:
+                    return
+
+    def _start(self) -> Generator[Event, None, int]:
+        trainer, warnings = self.trainer, list[str]()
+        checkpoint = self.checkpoints.load(warnings.append)
+        if checkpoint:
+            trainer.restore(checkpoint.state)
+        else:
+            if trainer.team.leads:
+                self.initialise(trainer.model)
+            trainer.team.copy_leader(trainer.model.state_dict().values())
+        step = checkpoint.step if checkpoint else 0
+        if trainer.team.leads:
+            yield Event(step, warning=" ".join(warnings) or None)
+            yield from checkpoint.events if checkpoint else ()
+        return step
+
+    def _steps(self, start: int) -> Generator[tuple[int, dict[str, torch.Tensor], int, float], None, None]:
+        """Steps finished, loss terms, clips trained on, and seconds spent waiting for them."""
+        trainer = self.trainer
+        for stage, steps in timeline(trainer.config):
+            left = range(max(start, steps.start), steps.stop)
+            if not left:
+                continue
+            rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
+            with closing(self.batches(stage, left, rows)) as arrays, closing(on_device(arrays, trainer.device)) as feed:
+                for number, (batch, waited) in zip(left, _timed(feed), strict=True):
+                    yield number + 1, trainer.step(number, batch), stage.batch_size, waited
+
+    def _save(self, step: int, events: list[Event]) -> None:
+        state = self.trainer.state()
+        if not all(value.isfinite().all() for value in state.values()):
+            raise Diverged(f"Training diverged: the weights are not finite at step {step}. Try a lower --lr.")
+        self.checkpoints.save(Checkpoint(step, state, events))
+
+
+def _timed(batches: Iterator[torch.Tensor]) -> Iterator[tuple[torch.Tensor, float]]:
+    asked = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - asked
+        asked = time.perf_counter()

@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frameloom.cluster.placement import most_workers, plan
+from frameloom.cluster.runtime import Cluster, Machine
+from frameloom.errors import UserError
+
+MEMORY = 64 * 2**30
+
+
+@given(st.lists(st.integers(1, 96), min_size=1, max_size=4), st.integers(1, 64))
+def test_workers_always_leave_room_for_a_data_task(cpus, workers):
+    cluster = Cluster(tuple(Machine(count, 0, MEMORY) for count in cpus))
+    workers = min(workers, most_workers(cluster))
+    placement = plan(cluster, workers)
+    assert placement.cpus < 1 or placement.cpus == int(placement.cpus)
+    assert sum(count // placement.cpus for count in cpus) >= workers
+    assert 0 < placement.data_task_cpus <= sum(cpus) - workers * placement.cpus
+
+
+@pytest.mark.parametrize(("cpus", "workers", "threads"), [(2, 1, 2), (2, 2, 1), (2, 4, 1), (16, 2, 8), (7, 1, 7)])
+def test_cpu_workers_use_the_cores_there_are(cpus, workers, threads):
+    assert plan(Cluster((Machine(cpus, 0, MEMORY),)), workers).threads == threads
+
+
+def test_gpus_are_used_without_being_asked_for_and_limit_the_workers():
+    cluster = Cluster((Machine(0, 0, MEMORY), Machine(64, 0, MEMORY), Machine(8, 4, MEMORY)))
+    assert plan(cluster, 4).resources == {"CPU": 1, "GPU": 1}
+    with pytest.raises(UserError, match=r"5 workers do not fit: 72 CPUs, 4 GPUs .* at most 4"):
+        plan(cluster, 5)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from frameloom.clips.spec import ClipSpec
+from frameloom.cluster import stream
+from frameloom.cluster.placement import plan
+from frameloom.cluster.request import Request
+from frameloom.cluster.stream import Stream
+from frameloom.cluster.train import train
+from frameloom.datasets.synthetic import write_arrays
+from frameloom.errors import Diverged, UserError
+from frameloom.fields import with_fields
+from frameloom.models.catalog import preset
+from frameloom.models.spec import Stage
+from frameloom.tracking.store import connect
+from frameloom.training.timeline import rows_of
+from support.commands import gliding_squares
+
+STAGE = Stage("any", ClipSpec(length=5, size=(48, 48), fit="crop", mirror=True, reverse=True), 6, ())
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_any_number_of_workers_sees_the_same_global_batches(cluster, squares, workers, monkeypatch):
+    monkeypatch.setattr(stream, "MAX_STEPS_PER_TASK", 3)
+    monkeypatch.setattr(stream, "TASKS_PER_PIPELINE", 5)
+    steps, batches = range(7, 30), Stream(squares.pinned, 5, plan(cluster, 1))
+    # In lockstep, as training workers are: a stream that held the CPUs while it waited would hang here.
+    ranks = [batches(STAGE, steps, rows_of(rank, workers, 6)) for rank in range(workers)]
+    for step, *parts in zip(steps, *ranks, strict=True):
+        assert parts[0].dtype == np.uint8
+        assert np.array_equal(np.concatenate(parts), squares.clips(STAGE.clips).batch(5, step, 6, range(6)))
+
+
+def test_a_shard_that_goes_missing_is_named(cluster, tmp_path):
+    dataset = write_arrays(tmp_path, gliding_squares())
+    shard = next(tmp_path.rglob("*.tar"))
+    shard.unlink()
+    with pytest.raises(UserError, match=shard.name):
+        list(Stream(dataset.pinned, 0, plan(cluster, 1))(STAGE, range(3), range(6)))
+
+
+def test_a_diverged_run_fails_and_registers_nothing(cluster, squares):
+    with pytest.raises(Diverged):
+        train(Request("p2p-tiny", with_fields(preset("p2p-tiny"), {"lr": 1e12}), squares.url, "wild"))
+    client = connect()
+    experiment = client.get_experiment_by_name("frameloom").experiment_id
+    assert [run.info.status for run in client.search_runs([experiment], "run_name = 'wild'")] == ["FAILED"]
+    assert not client.search_model_versions("name = 'wild'")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_1_2_and_4_ray_train_workers_meet_the_same_losses(cluster, squares):
+    config = with_fields(preset("p2p-tiny"), {"steps": 6, "batch_size": 5})
+    runs = [train(Request("p2p-tiny", config, squares.url, f"team-{n}", workers=n)) for n in (1, 2, 4)]
+    curves = [[m.value for m in connect().get_metric_history(run.run_id, "loss/reconstruction")] for run in runs]
+    assert len(curves[0]) == 6
+    assert curves[1:] == [pytest.approx(curves[0], rel=1e-3)] * 2

@@ -1,0 +1,85 @@
+"""Frameloom's commands in processes of their own, as users run them."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+FRAMELOOM = [sys.executable, "-m", "frameloom"]
+
+
+def clean_environment(home, **more):
+    """Without what an embedded Ray in the tests' own process may have set."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TUNE_", "MLFLOW_"))}
+    return own | {"FRAMELOOM_HOME": str(home)} | more
+
+
+@contextlib.contextmanager
+def started(command, **options):
+    """Ends the process and all that it started, whatever the test does."""
+    process = subprocess.Popen(
+        list(map(str, command)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            kill_tree(process)
+
+
+def descendants(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def kill_tree(process):
+    if process.poll() is None:
+        for member in [process, *descendants(process)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.send_signal(signal.SIGKILL)
+
+
+def run(command, expect=0, timeout=280, **options):
+    with started(command, **options) as process:
+        out, err = process.communicate(timeout=timeout)
+    assert process.returncode == expect, out + err
+    return subprocess.CompletedProcess(command, expect, out, err)
+
+
+def run_json(command, **options):
+    return json.loads(run([*command, "--json"], **options).stdout)
+
+
+def python_without_frameloom(folder):
+    """The `bin` of an environment that has every dependency but not Frameloom: .pth files are not followed twice."""
+    venv.create(folder, symlinks=True)
+    (next(Path(folder).glob("lib/python*/site-packages")) / "dependencies.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    return Path(folder, "bin")
+
+
+def gliding_squares(count=10, frames=16):
+    """Clips that differ from one another, by name."""
+    rng, clips = np.random.default_rng(0), {}
+    for number in range(count):
+        backdrop = rng.integers(40, 160, (8, 8, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+        clip, top = np.stack([backdrop] * frames), rng.integers(0, 48)
+        for time, frame in enumerate(clip):
+            frame[top : top + 16, 2 * time : 2 * time + 16] = 255
+        clips[f"clip{number}"] = clip
+    return clips

@@ -1,0 +1,42 @@
+"""One step of each stage of every tiny model, as one member of a team: `python -m support.teamwork FOLDER RANK`."""
+
+import sys
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+
+from frameloom.models.catalog import presets
+from frameloom.training.timeline import rows_of, timeline
+from frameloom.training.trainer import Trainer, new_model
+
+from .models import StagedConfig, random_batches
+
+TINY = {name: preset.config for name, preset in presets().items() if name.endswith("-tiny")}
+
+
+def gradients_and_terms():
+    found = {}
+    for name, config in (TINY | {"staged": StagedConfig(steps=9, batch_size=5, lr=0.01)}).items():
+        config = config.model_copy(update={"batch_size": 5})  # two workers get two clips and three
+        for stage, steps in timeline(config):
+            model = new_model(config)
+            generator = torch.Generator().manual_seed(0)
+            for parameter in model.parameters():  # layers that start at zero would hide the gradients behind them
+                parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
+            trainer = Trainer(config, model, torch.device("cpu"))
+            rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
+            terms = trainer.step(steps[0], next(random_batches(stage, steps, rows)))
+            found[f"{name}/{stage.name}/terms"] = torch.stack(list(terms.values()))
+            for update in stage.updates:
+                parameters = [p for part in update.parts for p in model.get_submodule(part).parameters()]
+                found[f"{name}/{stage.name}/{update.name}"] = torch.cat([p.grad.flatten() for p in parameters])
+    return found
+
+
+if __name__ == "__main__":
+    folder, rank = sys.argv[1], int(sys.argv[2])
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
+    safetensors.torch.save_file(gradients_and_terms(), f"{folder}/{rank}.safetensors")
+    dist.destroy_process_group()

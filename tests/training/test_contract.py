@@ -1,0 +1,140 @@
+"""What holds for every model."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from frameloom.errors import UserError
+from frameloom.evaluation.picture import picture
+from frameloom.evaluation.score import score
+from frameloom.fields import fields_of, with_fields
+from frameloom.models import tensors
+from frameloom.models.catalog import presets
+from frameloom.models.store import read_model, save_model
+from frameloom.training.feed import on_device
+from frameloom.training.timeline import timeline
+from frameloom.training.trainer import Trainer, new_model
+from support.models import random_batches, random_clips
+from support.teamwork import TINY, gradients_and_terms
+
+every_family = pytest.mark.parametrize("config", TINY.values(), ids=TINY)
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def step_each_stage(trainer):
+    for stage, steps in timeline(trainer.config):
+        yield trainer.step(steps[0], next(random_batches(stage, steps, range(stage.batch_size))))
+
+
+def test_two_workers_gradients_equal_one_workers(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command, tests = [sys.executable, "-m", "support.teamwork", str(tmp_path)], Path(__file__).parents[1]
+    workers = [subprocess.Popen([*command, str(rank)], cwd=tests, env=environment) for rank in range(2)]
+    try:
+        alone = gradients_and_terms()
+        assert [worker.wait(120) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    first, second = (safetensors.torch.load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
+    assert first.keys() == alone.keys()
+    for name, expected in alone.items():
+        assert torch.equal(first[name], second[name]), name
+        assert (first[name] - expected).norm() < 1e-3 * expected.norm(), name
+
+
+class NothingFromTheHost(TorchDispatchMode):
+    """Fails when a host tensor meets a device one other than by a copy that does not wait. Scalars may."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        devices = {x.device.type for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.ndim}
+        assert len(devices) <= 1, f"{function} mixes devices"
+        if function is torch.ops.aten._to_copy.default and args[0].device.type == "cpu" and args[0].ndim:
+            assert kwargs.get("device") != torch.device("meta") or kwargs.get("non_blocking"), "a copy that waits"
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_step_stays_on_its_device_and_never_reads_it(name):
+    """Meta tensors hold no values, so `.item()`, a branch on a tensor or a copy to the host raises."""
+    config = presets()[name].config.model_copy(update={"batch_size": 2})
+    with torch.device("meta"):
+        model = config.build()
+    trainer = Trainer(config, model, torch.device("meta"))
+    with NothingFromTheHost():
+        for terms in step_each_stage(trainer):
+            assert {term.device.type for term in terms.values()} == {"meta"}
+
+
+@every_family
+def test_bf16_gives_nearly_the_same_losses(config, monkeypatch):
+    monkeypatch.setattr(tensors, "has_bf16", lambda device: True)
+    full, half = (
+        next(
+            step_each_stage(
+                Trainer(with_fields(config, {"precision": precision}), new_model(config), torch.device("cpu"))
+            )
+        )
+        for precision in ("fp32", "bf16")
+    )
+    torch.testing.assert_close(half, full, rtol=0.1, atol=1e-3)
+
+
+@every_family
+def test_a_saved_model_predicts_the_same(config, tmp_path):
+    trainer = Trainer(config, new_model(config), torch.device("cpu"))
+    list(step_each_stage(trainer))
+    save_model(trainer.evaluating(), tmp_path)
+    example = trainer.model.example()
+    np.testing.assert_equal(read_model(tmp_path).predict(*example), trainer.model.predict(*example))
+
+    described = tmp_path / "config.json"
+    described.write_text(described.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(UserError, match="format 2"):
+        read_model(tmp_path)
+
+
+@every_family
+def test_scores_do_not_depend_on_batching_or_on_the_weights_searched(config):
+    protocol, objective = config.validation(), config.objective()
+    clips = random_clips(protocol.clips, 4)
+    other = with_fields(config, {name: span.high for name, span in config.search_space().items()})
+    together = score(new_model(config).eval(), protocol, [clips])
+    apart = score(new_model(other).eval(), other.validation(), [clips[:1], clips[1:]])
+    assert len(together) > 1, "no baseline"
+    assert {objective.metric, *objective.trade_off} <= together["model"].metrics.keys()
+    np.testing.assert_allclose(
+        apart["model"].metrics[objective.metric], together["model"].metrics[objective.metric], rtol=1e-4
+    )
+    assert picture(new_model(config).eval(), [clips]).std() > 0
+
+
+@pytest.mark.parametrize("name", presets())
+def test_presets_are_named_after_their_family_and_search_their_own_fields(name):
+    config = presets()[name].config
+    assert name.startswith(f"{config.family}-")
+    assert config.search_space().keys() <= fields_of(config).keys()
+
+
+@gpu
+@every_family
+def test_on_a_gpu_steps_never_wait_and_match_the_cpu(config):
+    device, (stage, steps) = torch.device("cuda", 0), timeline(config)[0]
+    trainer = Trainer(config, new_model(config), device)
+    host = Trainer(config, new_model(config), torch.device("cpu"))
+    arrays = list(random_batches(stage, steps[:3], range(stage.batch_size)))
+    for step, batch in enumerate(on_device(iter(arrays), device)):
+        torch.cuda.set_sync_debug_mode("error" if step else "default")  # the first step builds caches
+        try:
+            terms = trainer.step(step, batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        torch.testing.assert_close(terms, host.step(step, arrays[step]), rtol=0.1, atol=1e-2, check_device=False)

@@ -1,0 +1,152 @@
+import json
+
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frameloom.errors import Diverged, UserError
+from frameloom.training import checkpoints as checkpoints_module
+from frameloom.training.checkpoints import Checkpoints
+from frameloom.training.loop import Loop
+from frameloom.training.timeline import rows_of, timeline
+from frameloom.training.trainer import Trainer, new_model
+from support.models import StagedConfig, random_batches
+
+CONFIG = StagedConfig(steps=12, batch_size=5, lr=0.01)
+
+
+def loop_in(folder, config=CONFIG, **options):
+    trainer = Trainer(config, new_model(config), torch.device("cpu"))
+    return Loop(trainer, random_batches, Checkpoints(str(folder)), lambda model: None, **options)
+
+
+def weights(loop):
+    return {name: value.clone() for name, value in loop.trainer.model.state_dict().items()}
+
+
+def assert_same(a, b):
+    torch.testing.assert_close(a, b, rtol=0, atol=0)
+
+
+def run_until(loop, step):
+    for event in loop.run():
+        if event.step == step:
+            break
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    loop = loop_in(tmp_path_factory.mktemp("unbroken"))
+    list(loop.run())
+    return weights(loop)
+
+
+def test_each_stage_trains_its_own_parts_and_freezes_the_rest(tmp_path):
+    loop = loop_in(tmp_path)
+    seen = {event.step: (weights(loop), event.metrics) for event in loop.run()}
+
+    def changed(first, last):
+        return {name.split(".")[0] for name in seen[0][0] if not torch.equal(seen[first][0][name], seen[last][0][name])}
+
+    assert changed(0, 8) == {"generator", "critic"}
+    assert changed(8, 12) == {"predictor"}  # running statistics included
+    assert seen[8][1].keys() == {"loss/generator", "loss/critic", "clips_per_second", "data_wait_share"}
+
+
+def test_a_step_is_plain_adam_on_gradients_taken_at_the_same_weights():
+    from frameloom.models.contract import Draws
+    from frameloom.models.tensors import to_float
+
+    trainer, plain, stage = (
+        Trainer(CONFIG, new_model(CONFIG), torch.device("cpu")),
+        new_model(CONFIG),
+        CONFIG.stages()[0],
+    )
+    generator = torch.optim.Adam(plain.generator.parameters(), 0.01)
+    critic = torch.optim.Adam(plain.critic.parameters(), 0.02, (0.0, 0.99))
+    for step, batch in enumerate(random_batches(stage, range(3), range(5))):
+        trainer.step(step, batch)
+        losses = plain.losses(to_float(torch.tensor(batch)), stage.name, Draws((0, step), range(5), plain.device))
+        plain.zero_grad()
+        losses.objectives["generator"].backward(inputs=list(plain.generator.parameters()), retain_graph=True)
+        losses.objectives["critic"].backward(inputs=list(plain.critic.parameters()))
+        torch.nn.utils.clip_grad_norm_(plain.generator.parameters(), 0.5)
+        generator.step()
+        critic.step()
+    for name in ("generator.0.weight", "critic.weight", "critic.bias"):
+        torch.testing.assert_close(trainer.model.get_parameter(name), plain.get_parameter(name))
+
+
+@pytest.mark.parametrize("killed_at", [1, 5, 8, 9, 11])
+def test_a_resumed_run_ends_bit_identical(tmp_path, unbroken, killed_at):
+    run_until(loop_in(tmp_path, checkpoint_every=2), killed_at)
+    loop = loop_in(tmp_path, checkpoint_every=2)
+    events = list(loop.run())
+    assert events[0].step == killed_at // 2 * 2
+    assert_same(weights(loop), unbroken)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_asking_to_stop_saves_that_step(tmp_path, unbroken):
+    answers = iter([False] * 4 + [True])
+    assert list(loop_in(tmp_path, stop_wanted=lambda: next(answers)).run())[-1].step == 5
+    loop = loop_in(tmp_path)
+    events = list(loop.run())
+    assert [event.step for event in events[:6]] == [5, 1, 2, 3, 4, 5]  # the metrics that may never have been logged
+    assert_same(weights(loop), unbroken)
+
+
+def test_a_damaged_checkpoint_is_passed_over_aloud(tmp_path, unbroken):
+    run_until(loop_in(tmp_path, checkpoint_every=2), 6)
+    newest = max(tmp_path.iterdir())
+    newest.write_bytes(newest.read_bytes()[:-4] + bytes(4))
+    loop = loop_in(tmp_path)
+    first, *_ = loop.run()
+    assert first.step == 4
+    assert newest.name in first.warning
+    assert_same(weights(loop), unbroken)
+
+
+@pytest.mark.parametrize("steps", [12, 1200], ids=["at a log point", "between log points"])
+def test_a_loss_that_is_not_finite_never_replaces_a_checkpoint(tmp_path, steps):
+    config = CONFIG.model_copy(update={"poisoned_step": 4, "steps": steps})
+    with pytest.raises(Diverged, match="by step 5"):
+        list(loop_in(tmp_path, config, checkpoint_every=1).run())
+    checkpoint = Checkpoints(str(tmp_path)).load(pytest.fail)
+    assert checkpoint.step == 4
+    assert all(value.isfinite().all() for value in checkpoint.state.values())
+
+
+def test_checkpoints_are_plain_safetensors_and_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints_module, "FORMAT", 2)
+        list(loop_in(tmp_path).run())
+    with safetensors.safe_open(next(tmp_path.iterdir()), "pt") as file:
+        assert json.loads(file.metadata()["frameloom"])["format"] == 2
+    with pytest.raises(UserError, match="format 2"):
+        list(loop_in(tmp_path).run())
+
+
+def test_checkpoints_on_s3(s3, unbroken):
+    run_until(loop_in(s3, checkpoint_every=2), 9)
+    loop = loop_in(s3)
+    assert next(iter(list(loop.run()))).step == 8
+    assert_same(weights(loop), unbroken)
+
+
+@given(st.integers(2, 10**7))
+def test_stages_cover_every_step_once_and_none_is_empty(steps):
+    (_, first), (_, second) = timeline(CONFIG.model_copy(update={"steps": steps}))
+    assert (first.start, first.stop, second.stop) == (0, second.start, steps)
+    assert first
+    assert second
+    assert abs(len(first) - steps * 2 / 3) <= 1
+
+
+@given(st.integers(1, 64), st.integers(0, 200))
+def test_workers_rows_make_up_the_batch_and_none_runs_short(workers, extra):
+    parts = [rows_of(rank, workers, workers + extra) for rank in range(workers)]
+    assert [row for part in parts for row in part] == list(range(workers + extra))
+    assert all(parts)
