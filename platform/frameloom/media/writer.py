@@ -11,13 +11,16 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ..errors import UserError
+from .mp4 import Mp4Options, open_mp4
 from .outputs import FOLDER, SOFTWARE, check_output, ending_of, staged
+from .planes import Encodable, from_rgb
 
-__all__ = ["check_output", "write_clip", "write_image"]
+__all__ = ["check_output", "open_clip", "write_clip", "write_image"]
 
 log = logging.getLogger(__name__)
-Write = Callable[[np.ndarray], None]
-H264 = {"crf": "17", "preset": "veryfast"}
+Write = Callable[[np.ndarray, Fraction, Fraction], None]
+"""Takes uint8 H×W×3 RGB, and the seconds at which it comes and goes."""
+MIN_RATE, MAX_RATE = Fraction(1, 100), 1000
 GIF_TICK = Fraction(1, 100)
 
 
@@ -29,75 +32,88 @@ def write_image(path: str | Path, rgb: np.ndarray) -> None:
 
 def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction) -> int:
     """Frames are uint8 H×W×3, all of one size. Returns their number."""
-    if not 0 < fps <= 1000:
-        raise UserError(f"The frame rate must be above 0 and at most 1000, not {fps}.")
-    check_output(out)
-    sink = {".mp4": _mp4, ".gif": _gif, ".npy": _npy, FOLDER: _pngs}[ending_of(out)]
-    count = 0
-    with staged(out) as partial, sink(partial, Fraction(fps).limit_denominator(1001)) as write:
-        for frame in frames:
-            write(frame)
-            count += 1
+    if not MIN_RATE <= fps <= MAX_RATE:
+        raise UserError(f"The frame rate must be from {float(MIN_RATE)} to {MAX_RATE}, not {fps}.")
+    rate, count = Fraction(fps).limit_denominator(1001), 0
+    with open_clip(out, rate) as write:
+        for count, frame in enumerate(frames, 1):
+            write(frame, (count - 1) / rate, count / rate)
         if not count:
             raise ValueError("There are no frames to write.")
     return count
 
 
 @contextmanager
+def open_clip(out: str, rate: Fraction) -> Iterator[Write]:
+    """The clip appears when the block ends without an error. `rate` is nominal: each frame brings its own times."""
+    check_output(out)
+    sink = {".mp4": _mp4, ".gif": _gif, ".npy": _npy, FOLDER: _pngs}[ending_of(out)]
+    shapes = set()
+
+    def checked(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
+        shapes.add(rgb.shape)
+        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or len(shapes) > 1:
+            raise ValueError(f"Frames must be uint8 H×W×3 of one size, not {rgb.dtype} {rgb.shape}.")
+        write(rgb, start, end)
+
+    with staged(out) as partial, sink(partial, rate) as write:
+        yield checked
+
+
+@contextmanager
 def _mp4(path: Path, rate: Fraction) -> Iterator[Write]:
-    with av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", rate, options=H264)
-        codec, count = stream.codec_context, 0
+    encodable = None
 
-        def write(rgb: np.ndarray) -> None:
-            nonlocal count
-            if not count:
-                codec.height, codec.width = rgb.shape[:2]
-                codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
-                codec.colorspace = codec.color_range = codec.color_primaries = codec.color_trc = 1
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
-            frame = frame.reformat(format=codec.pix_fmt, dst_colorspace="ITU709", dst_color_range="MPEG")
-            frame.pts, frame.time_base = count, 1 / rate
-            container.mux(stream.encode(frame))
-            count += 1
+    def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
+        nonlocal encodable
+        frame = from_rgb(rgb)
+        encodable = encodable or Encodable(frame)
+        write_frame(encodable.conform(frame), start, end)
 
+    with open_mp4(path, rate, Mp4Options()) as write_frame:
         yield write
-        container.mux(stream.encode())
 
 
 @contextmanager
 def _gif(path: Path, rate: Fraction) -> Iterator[Write]:
+    """Each frame has its own palette."""
+    if rate > 1 / GIF_TICK:
+        raise UserError(f"A GIF cannot hold {float(rate):g} frames a second, only up to 100. Write an .mp4.")
+    if rate > 50:
+        log.warning("Browsers play a GIF of more than 50 frames a second too slowly. An .mp4 has no such limit.")
     with av.open(str(path), "w", format="gif") as container:
         stream = container.add_stream("gif", rate)
-        codec, count = stream.codec_context, 0
+        codec, earliest = stream.codec_context, 0
+        codec.time_base, codec.pix_fmt = GIF_TICK, "pal8"
 
-        def write(rgb: np.ndarray) -> None:
-            nonlocal count
-            if not count:
+        def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
+            nonlocal earliest
+            if not codec.is_open:
                 codec.height, codec.width = rgb.shape[:2]
-                codec.pix_fmt = "pal8"
             image = Image.fromarray(rgb).quantize(256)
             palette = np.full((256, 4), 255, np.uint8)
-            colours = np.reshape(image.getpalette(), (-1, 3))
+            colours = np.reshape(image.getpalette() or [], (-1, 3))
             palette[: len(colours), 1:] = colours
-            frame = av.VideoFrame.from_ndarray((np.array(image), palette), format="pal8")
-            frame.pts, frame.time_base = count, 1 / rate
-            container.mux(stream.encode(frame))
-            count += 1
+            frame = av.VideoFrame.from_ndarray((np.array(image), palette), format="pal8")  # type: ignore[arg-type]
+            pts = max(earliest, round(start / GIF_TICK))
+            frame.pts, frame.time_base, earliest = pts, GIF_TICK, pts + 1
+            for packet in stream.encode(frame):  # this encoder holds nothing back
+                packet.duration = max(1, round(end / GIF_TICK) - pts)
+                container.mux(packet)
 
         yield write
-        container.mux(stream.encode())
 
 
 @contextmanager
 def _npy(path: Path, rate: Fraction) -> Iterator[Write]:
     """NumPy pads its header so that the first axis can grow, so the count is filled in at the end."""
-    count, shape = 0, ()
+    count = 0
+    shape: tuple[int, ...] = ()
 
     def header() -> None:
         np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": (count, *shape)})
 
-    def write(rgb: np.ndarray) -> None:
+    def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
         nonlocal count, shape
         if not count:
             shape = rgb.shape
@@ -118,7 +134,7 @@ def _pngs(path: Path, rate: Fraction) -> Iterator[Write]:
     maker.add_text("Software", SOFTWARE)
     count = 0
 
-    def write(rgb: np.ndarray) -> None:
+    def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
         nonlocal count
         Image.fromarray(rgb).save(path / f"{count:06d}.png", pnginfo=maker, compress_level=1)
         count += 1

@@ -1,0 +1,66 @@
+"""When each frame of a retimed video is shown, and how far it lies between two frames of the source."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+JITTER = Fraction(11, 10_000)
+"""Seconds. Many containers round times to a millisecond."""
+PAUSE_SECONDS, PAUSE_FRAMES = Fraction(1, 2), 5
+"""A frame shown for longer than both is a pause, as screen recordings have, not a slow movement."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One frame of the output."""
+
+    t: float
+    """0 is the earlier source frame itself, and 1 the later."""
+    start: Fraction
+    end: Fraction
+
+
+@dataclass(frozen=True)
+class Retiming:
+    """Either every interval of the source is divided by `factor`, or the output ticks at a constant `fps`."""
+
+    source_rate: Fraction
+    factor: int = 1
+    fps: Fraction | None = None
+    slow: Fraction = Fraction(1)
+    """How many times as long the output lasts."""
+
+    @property
+    def rate(self) -> Fraction:
+        return self.fps or (self.source_rate * self.factor / self.slow).limit_denominator(100_000)
+
+    def exact(self, seconds: float) -> Fraction:
+        """A source frame's time, without the container's rounding if it lies on the nominal rate."""
+        time = Fraction(round(seconds * 1e6), 10**6)
+        nominal = round(time * self.source_rate) / self.source_rate
+        return nominal if abs(nominal - time) <= self._jitter else time
+
+    def slots(self, start: Fraction, end: Fraction, *, cut: bool = False, last: bool = False) -> list[Slot]:
+        """The output's frames from the source frame at `start` up to the one at `end`, or to the video's end."""
+        length = end - start
+        if self.fps:
+            step = self.slow / self.fps
+            slack = min(self._jitter, step / 4)
+            ticks = range(max(0, math.ceil((start - slack) / step)), math.ceil((end - slack) / step))
+            times = [tick * step for tick in ticks]
+        else:
+            step, slack = length / self.factor, Fraction(0)
+            times = [start + part * step for part in range(self.factor)]
+        holds = last or length > max(PAUSE_SECONDS, PAUSE_FRAMES / self.source_rate)
+
+        def fraction(time: Fraction) -> float:
+            if holds or time - start <= slack:
+                return 0.0
+            t = (time - start) / length
+            return float(t > Fraction(1, 2)) if cut else float(t)
+
+        return [Slot(fraction(time), time * self.slow, (time + step) * self.slow) for time in times]
+
+    @property
+    def _jitter(self) -> Fraction:
+        return min(JITTER, 1 / (4 * self.source_rate))

@@ -1,0 +1,195 @@
+"""What the network is shown at one level: measurements of how well several motions explain the two frames.
+
+Nothing here is learned, so minutes of training go into weighing the evidence, not into discovering it. Everything is
+given per cell of 4×4 pixels. Motion is half the displacement between the frames, in pixels of the level.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...layers.warp import centres, resize, sample, vector, warp
+
+CELL = 4
+NUM_PROPOSALS = 6
+NUM_FEATURES = 44
+SEARCH_RADIUS = 3
+"""In pixels of half the level's size, for each frame. That finds displacements of up to 12 pixels of the level."""
+NOISE = 0.002
+"""Half a step of 8 bits: differences in cost below it mean nothing."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One frame at one level. Its sides are multiples of `CELL`."""
+
+    luma: Tensor
+    outline: Tensor
+    """At half the size: luma, and the strength of its edges."""
+
+    @classmethod
+    def of(cls, luma: Tensor) -> "View":
+        across, down = _gradients(luma)
+        return cls(luma, halve(torch.cat([luma, across.abs_().add_(down.abs_())], dim=1)))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    features: Tensor
+    pixels: Tensor
+    """Difference and detail of the two aligned frames, at the level's full size."""
+    gain: Tensor
+    """The inverse of the local contrast."""
+    proposals: Tensor
+    """B×proposals×2×h×w: jumps to other motions. They are rest, the four neighbours' and the search's."""
+    handicaps: Tensor
+    """How much worse than the present motion each proposal looks."""
+    nudges: Tensor
+    """B×2×2×h×w: Lucas-Kanade steps, for a small window and a large one."""
+
+
+def halve(maps: Tensor) -> Tensor:
+    """Means of 2×2 pixels. On planes this is four times as quick as `avg_pool2d`."""
+    return resize(maps, (maps.shape[-2] // 2, maps.shape[-1] // 2))
+
+
+def blur(maps: Tensor) -> Tensor:
+    """By [1 2 1] / 4 along both axes."""
+    padded = _padded(maps, 1)
+    rows = (padded[..., 2:, :] + padded[..., :-2, :]).add_(padded[..., 1:-1, :], alpha=2)
+    return (rows[..., 2:] + rows[..., :-2]).add_(rows[..., 1:-1], alpha=2).mul_(1 / 16)
+
+
+@torch.no_grad()
+def gather(first: View, last: View, motion: Tensor) -> Evidence:
+    """`motion` is the present estimate, one vector for each cell."""
+    dense = resize(motion, first.luma.shape[-2:])
+    early, late = warp(first.luma, dense, -1), warp(last.luma, dense)
+    difference, total = late - early, late + early
+
+    # The bilateral cost volume of radius 1, then the cost of not moving at all.
+    a, b = _padded(early, 1), _padded(late, 1)
+    offsets = sorted(itertools.product((-1, 0, 1), repeat=2), key=any)
+    costs = [_cells((_shifted(a, 1, -y, -x) - _shifted(b, 1, y, x)).abs_()) for y, x in offsets]
+    cost = torch.cat([*costs, _cells((first.luma - last.luma).abs_())], dim=1).add_(NOISE).log_()
+
+    around = _padded(motion, 2)
+    neighbours = [_shifted(around, 2, y, x) for y, x in ((0, 2), (0, -2), (2, 0), (-2, 0))]
+    coarse = halve(dense)
+    found = _search(warp(first.outline, coarse, -0.5), warp(last.outline, coarse, 0.5))
+    options = torch.stack([motion, torch.zeros_like(motion), *neighbours, motion + found], dim=1)
+    mismatch, edges, imbalance = _try_out(first, last, options)
+    mismatch, edges = mismatch[:, 1:] - mismatch[:, :1], edges[:, 1:] - edges[:, :1]
+    proposals = options[:, 1:] - options[:, :1]
+
+    across, down = _gradients(total * 0.5)
+    pairs = (across, across), (down, down), (across, down), (across, difference), (down, difference), (difference,) * 2
+    moments = torch.cat([_cells(u * v) for u, v in pairs], dim=1)
+    nudges = torch.stack([_lucas_kanade(moments), _lucas_kanade(blur(moments))], dim=1)
+    xx, yy, xy, _, _, tt = moments.split(1, dim=1)
+    contrast = xx + yy + 1e-5
+
+    features = [
+        cost[:, 1:] - cost[:, :1],
+        cost[:, :1] / 2 + 2,
+        mismatch,
+        edges,
+        imbalance,
+        (proposals / (1 + proposals.abs() / 2)).flatten(1, 2),
+        2 * nudges.flatten(1, 2),
+        (xx - yy) / contrast,
+        2 * xy / contrast,
+        contrast.log() / 4 + 1.5,
+        _leaves_picture(motion),
+    ]
+    return Evidence(
+        torch.cat(features, dim=1).contiguous(memory_format=torch.channels_last),
+        torch.stack([difference[:, 0], (total - blur(total))[:, 0]], dim=-1).movedim(-1, 1),
+        (contrast + tt + 1e-4).rsqrt(),
+        proposals,
+        blur(mismatch - 0.6 * edges),
+        nudges,
+    )
+
+
+def _search(early: Tensor, late: Tensor) -> Tensor:
+    """The best whole-pixel jump for each cell, given two aligned outlines.
+
+    A bilateral match is ambiguous: background matches background on both sides of a thin, fast object, which then
+    vanishes. So a match also earns credit for edges that the present motion leaves unexplained.
+    """
+    radius, side, (height, width) = SEARCH_RADIUS, 2 * SEARCH_RADIUS + 1, early.shape[-2:]
+    unexplained = blur((early[:, :1] - late[:, :1]).abs_())
+
+    def shifts(outline: Tensor, order: range) -> tuple[Tensor, ...]:
+        credit = blur(blur(torch.minimum(outline[:, 1:] / 2, unexplained)))
+        maps = _padded(outline[:, :1], radius), F.pad(1.5 * credit, (radius,) * 4)
+        return tuple(torch.cat([plane[..., x : x + width] for x in order], dim=1) for plane in maps)
+
+    (a, a_credit), (b, b_credit) = shifts(early, range(side)[::-1]), shifts(late, range(side))
+    costs = []
+    for y in range(side):
+        up, down = slice(side - 1 - y, side - 1 - y + height), slice(y, y + height)
+        cost = (a[:, :, up] - b[:, :, down]).abs_().sub_(torch.minimum(a_credit[:, :, up], b_credit[:, :, down]))
+        costs.append(halve(cost))
+    steps = torch.arange(-radius, radius + 1, dtype=torch.float32, device=early.device)
+    jumps = 2 * torch.cartesian_prod(steps, steps).flip(1)
+    volume = torch.cat(costs, dim=1).contiguous(memory_format=torch.channels_last)
+    taps = 0.5 - steps[radius - 1 : radius + 2].abs() / 4
+    window = taps.outer(taps).repeat(side**2, 1, 1, 1)
+    volume = F.conv2d(volume, window, 2e-4 * jumps.norm(dim=1), padding=1, groups=side**2)  # ties go to the nearest
+    return jumps[volume.movedim(1, -1).min(-1).indices].movedim(-1, 1)
+
+
+def _try_out(first: View, last: View, options: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Logarithms for B×K×2×h×w motions: mismatch, matched edge strength, and the first option's imbalance of edges."""
+    count, (height, width), device = options.shape[1], options.shape[-2:], options.device
+    # Each cell is judged by its four pixels of the outline, which here lie along an axis of their own.
+    pixels = F.pixel_unshuffle(centres(2 * height, 2 * width, device), 2).unflatten(1, (2, 1, 4))
+    moves = (options * vector(2 / CELL / width, 2 / CELL / height, device)).transpose(1, 2)[:, :, :, None].contiguous()
+    early, late = (
+        sample(view.outline, torch.add(pixels, moves, alpha=scale).flatten(2, 4)).unflatten(2, (count, 4, height))
+        for view, scale in ((first, -1), (last, 1))
+    )
+    mismatch = (early[:, 0] - late[:, 0]).abs_().sum(2).add_(4 * NOISE).log_()
+    early_edges, late_edges = (side[:, 1].sum(2).add_(0.04).log_() for side in (early, late))
+    return mismatch, torch.minimum(early_edges, late_edges), early_edges[:, :1] - late_edges[:, :1]
+
+
+def _lucas_kanade(moments: Tensor) -> Tensor:
+    """Damped by the residual, so that steps stay short where brightness is not constant."""
+    xx, yy, xy, xt, yt, tt = moments.split(1, dim=1)
+    damping = 1e-5 + 0.1 * tt + 0.01 * (xx + yy)
+    xx, yy = xx + damping, yy + damping
+    return torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / (xx * yy - xy * xy)
+
+
+def _leaves_picture(motion: Tensor) -> Tensor:
+    """For each axis: towards 1 where a path ends outside the picture, and towards -1 where it starts outside."""
+    height, width = motion.shape[-2:]
+    place = centres(height, width, motion.device)
+    room = (1 - place.abs()) * vector(CELL * width / 2, CELL * height / 2, motion.device)
+    return ((motion.abs() - room + 1) / 2).clamp_(0, 1) * (motion * place).clamp_(-1, 1)
+
+
+def _cells(plane: Tensor) -> Tensor:
+    """Means of 4×4 pixels."""
+    return plane.unflatten(2, (-1, CELL)).sum(3).unflatten(3, (-1, CELL)) @ plane.new_full((CELL,), 1 / CELL**2)
+
+
+def _gradients(plane: Tensor) -> tuple[Tensor, Tensor]:
+    """Differences over two pixels, across and down."""
+    padded = _padded(plane, 1)
+    return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+
+
+def _padded(maps: Tensor, margin: int) -> Tensor:
+    return F.pad(maps, (margin,) * 4, mode="replicate")
+
+
+def _shifted(padded: Tensor, margin: int, y: int, x: int) -> Tensor:
+    height, width = padded.shape[-2:]
+    return padded[..., margin + y : height - margin + y, margin + x : width - margin + x]

@@ -1,0 +1,106 @@
+"""The small model: motion from luma alone, coarse to fine, applied to whatever planes a picture has."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ...contract import Draws, Losses
+from ...layers.warp import resize, resize_motion, warp
+from ..config import SmallConfig
+from ..interpolator import Interpolator, Planes
+from .evidence import CELL, View, blur
+from .guards import exposed_like, guarded
+from .level import Fields, Level, paint
+from .scenes import layered_scenes
+
+MOTION_PIXELS = 180_000
+"""The motion of a larger picture is estimated at this size, or at `MOTION_SHARE` of its own if that is more."""
+MOTION_SHARE = 1 / 8
+COARSEST_SIDE = 12
+
+
+@dataclass(frozen=True)
+class Frame:
+    planes: Planes
+    pyramid: list[View]
+
+
+@dataclass(frozen=True)
+class Pair:
+    first: Frame
+    last: Frame
+    fields: Fields
+
+
+def pyramid(luma: Tensor) -> list[Tensor]:
+    """Coarsest first."""
+    scale = math.sqrt(min(1, max(MOTION_PIXELS / math.prod(luma.shape[-2:]), MOTION_SHARE)))
+    height, width = (side * scale for side in luma.shape[-2:])
+    levels: list[Tensor] = []
+    while not levels or min(height, width) >= COARSEST_SIDE:
+        luma = resize(luma, [CELL * max(1, round(side / CELL)) for side in (height, width)], antialias=True)
+        levels.insert(0, luma)
+        height, width = height / 2, width / 2
+    return levels
+
+
+class SmallModel(Interpolator[Frame, Pair]):
+    config: SmallConfig
+    takes_yuv = True
+    is_light = True
+
+    def __init__(self, config: SmallConfig) -> None:
+        super().__init__(config)
+        self.level = Level(config.model)
+
+    def study(self, planes: Planes) -> Frame:
+        planes = tuple(plane.contiguous() for plane in planes)
+        luma = planes[0]
+        if luma.shape[1] == 3:
+            luma = (0.299 * luma[:, :1]).add_(luma[:, 1:2], alpha=0.587).add_(luma[:, 2:], alpha=0.114)
+        return Frame(planes, [View.of(level) for level in pyramid(luma)])
+
+    def relate(self, first: Frame, last: Frame) -> Pair:
+        matched, fades = exposed_like(last.pyramid, first.pyramid)
+        views = list(zip(first.pyramid, matched, strict=True))
+        fields = None
+        for a, b in views[:-2]:  # coarse levels are cheap enough to run twice
+            fields = self.level(a, b, self.level(a, b, fields))
+        for a, b in views[-2:]:
+            fields = self.level(a, b, fields)
+        assert fields
+        return Pair(first, last, guarded(fields, *views[-1], fades))
+
+    def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
+        """Bends each path by its acceleration, which is the change in motion from the pair before to the one after."""
+        motion, bend = pair.fields.motion, pair.fields.bend
+        # A parabola through the neighbours would give 1/8. Less is safer, as their motion is estimated too.
+        weight = (0.75 if before and after else 0.6) / 8
+        for direction, other in (-1, before), (1, after):
+            if other:
+                bend = bend + direction * weight * blur(warp(other.fields.motion, motion, 2 * direction) - motion)
+        return replace(pair, fields=replace(pair.fields, bend=bend))
+
+    def render(self, pair: Pair, t: float) -> Planes:
+        fields = pair.fields.at(t)
+        return tuple(paint(a, b, fields, t) for a, b in zip(pair.first.planes, pair.last.planes, strict=True))
+
+    def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        """Each clip counts twice: as it is, in a random grey, and as the material of a made-up scene."""
+        settings, count = self.config.model, len(clips)
+        mix = draws.uniform(1, 3, 1, 1) + 0.1
+        real = (clips.contiguous() * (mix / mix.sum(2, keepdim=True))).sum(2)
+        scenes, true_motion = layered_scenes(real, draws)
+        fields, picture_loss, motion_loss = None, real.new_zeros(()), real.new_zeros(())
+        for triplets in pyramid(torch.cat([real, scenes])):
+            first, middle, last = triplets.split(1, dim=1)
+            fields = self.level(View.of(first), View.of(last), fields)
+            # The root of each sample's mean square lies between PSNR, which favours still samples, and plain MSE.
+            error = ((paint(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt().mean()
+            miss = 2 * (fields.motion[count:] - resize_motion(true_motion, fields.motion.shape[-2:]))
+            picture_loss = settings.coarse_weight * picture_loss + error
+            motion_loss = settings.coarse_weight * motion_loss + (miss.square().sum(1) + 0.01).pow(0.4).mean()
+        loss = picture_loss + settings.motion_weight * motion_loss
+        return Losses({"level": loss}, {"loss": loss, "picture": picture_loss, "motion": motion_loss})

@@ -1,0 +1,103 @@
+"""Runs a model along a video of any length, holding only a few frames.
+
+A light model's operations are too small to share between cores, so each of several threads takes whole frames.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from ..tensors import autocast, to_device
+from .interpolator import Interpolator
+
+T = TypeVar("T")
+Arrays = tuple[np.ndarray, ...]
+"""A picture's planes, each C×H×W, of uint8 or uint16."""
+MAX_WORKERS = 4  # more would wait for the interpreter's lock
+
+
+@dataclass(frozen=True)
+class Span(Generic[T]):
+    """One frame of a video, and the stretch from it to the next."""
+
+    planes: Arrays
+    seconds: float
+    wanted: Sequence[tuple[float, T]]
+    """Fractions of the way to the next frame, each with a label. Nothing is computed for 0 or 1."""
+
+    @property
+    def has_work(self) -> bool:
+        return any(0 < t < 1 for t, _ in self.wanted)
+
+
+def in_between(
+    model: Interpolator, spans: Iterable[Span[T]], peak: int = 255
+) -> Generator[tuple[T, Arrays | None], None, None]:
+    """Each wanted label in order, with its new picture, or None at 0 and 1. `peak` is the planes' largest value."""
+
+    def study(span: Span[T]) -> tuple[Span[T], Any]:
+        return span, model.study(
+            tuple(to_device(plane[None], model.device).float().div_(peak) for plane in span.planes)
+        )
+
+    def relate(_: Any, now: tuple[Span[T], Any], after: tuple[Span[T], Any] | None) -> tuple[Span[T], Any]:
+        return now[0], model.relate(now[1], after[1]) if after and now[0].has_work else None
+
+    def steady(before: Any, now: tuple[Span[T], Any], after: Any) -> tuple[Span[T], Any]:
+        span, pair = now
+        # A neighbour tells of acceleration only if it lasts as long.
+        before, after = (s[1] if s and abs(s[0].seconds / span.seconds - 1) < 0.1 else None for s in (before, after))
+        return span, pair and model.steady(before, pair, after)
+
+    def render(pair: Any, t: float, label: T) -> tuple[T, Arrays | None]:
+        if not 0 < t < 1:
+            return label, None
+        kind = torch.uint8 if peak < 256 else torch.uint16
+        planes = (plane[0].mul(peak).round_().clamp_(0, peak).to(kind) for plane in model.render(pair, t))
+        return label, tuple(plane.cpu().numpy() for plane in planes)
+
+    with _Workers(model) as workers:
+        studied = workers.map_ahead(study, zip(spans))
+        related = workers.map_ahead(relate, _with_neighbours(studied, before=False))
+        steadied = workers.map_ahead(steady, _with_neighbours(related))
+        yield from workers.map_ahead(render, ((pair, *wish) for span, pair in steadied for wish in span.wanted))
+
+
+class _Workers(ThreadPoolExecutor):
+    def __init__(self, model: Interpolator) -> None:
+        self._model, self._cores = model, torch.get_num_threads()
+        count = min(self._cores, MAX_WORKERS) if model.is_light and model.device.type == "cpu" else 1
+        self._ahead = count if model.is_light else 0
+        super().__init__(count, initializer=torch.set_num_threads, initargs=(self._cores // count,))
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(cancel_futures=True)
+        torch.set_num_threads(self._cores)
+
+    def map_ahead(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        """Unlike `map`, it reads `calls` only a little ahead of its results."""
+        running: deque[Future[T]] = deque()
+        for arguments in calls:
+            running.append(self.submit(self._call, function, arguments))
+            if len(running) > self._ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        with torch.inference_mode(), autocast(self._model.config.precision, self._model.device):
+            return function(*arguments)
+
+
+def _with_neighbours(items: Iterable[T], *, before: bool = True) -> Iterator[tuple[T | None, T, T | None]]:
+    earlier = now = None
+    for later in chain(items, [None]):
+        if now is not None:
+            yield earlier, now, later
+        earlier, now = now if before else None, later

@@ -1,0 +1,77 @@
+"""Backward warping and resizing.
+
+Motion is B×2×H×W, in pixels of its own resolution: channel 0 points right and channel 1 down. Pixel centres lie at
+integers. Coordinates stay in fp32 under autocast, where bf16 would be off by whole pixels.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def resize(maps: Tensor, size: Sequence[int], *, antialias: bool = False) -> Tensor:
+    """Bilinear. `size` is height and width."""
+    if tuple(maps.shape[-2:]) == tuple(size):
+        return maps
+    if maps.is_cpu and not antialias and not maps.requires_grad and size[0] >= max(64, 2 * maps.shape[2]):
+        # Only the kernel for channels-last is vectorised, so whole rows pose as channels. That is twice as quick.
+        rows = resize(maps, (maps.shape[2], size[1])).reshape(-1, maps.shape[2], 1, size[1]).movedim(3, 1)
+        return F.interpolate(rows, size=(size[0], 1), mode="bilinear").movedim(1, 3).reshape(*maps.shape[:2], *size)
+    return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False, antialias=antialias)
+
+
+def resize_motion(motion: Tensor, size: Sequence[int]) -> Tensor:
+    """The same motion, in pixels of another resolution."""
+    height, width = motion.shape[-2:]
+    return resize(motion * vector(size[1] / width, size[0] / height, motion.device), size)
+
+
+@functools.lru_cache(maxsize=256)
+@torch.inference_mode(False)  # a cached tensor may later meet autograd
+def vector(x: float, y: float, device: torch.device) -> Tensor:
+    """1×2×1×1, made on the device because a copy from the host would wait for it."""
+    return torch.stack([torch.full((1, 1, 1), float(value), device=device) for value in (x, y)], dim=1)
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def centres(height: int, width: int, device: torch.device) -> Tensor:
+    """1×2×H×W: where pixels lie in a picture whose outer edges are at -1 and 1."""
+    x, y = ((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (width, height))
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"))[None]
+
+
+def positions(motion: Tensor, scale: float = 1.0) -> Tensor:
+    """Each pixel's centre, moved by `scale` times its motion. In the units of `centres`; ...×2×H×W."""
+    (height, width), device = motion.shape[-2:], motion.device
+    unit = vector(2 / width, 2 / height, device)
+    return torch.addcmul(centres(height, width, device), motion.float(), unit, value=scale)
+
+
+def sample(maps: Tensor, points: Tensor, *, mode: str = "bilinear", padding: str = "border") -> Tensor:
+    """B×C×h×w values of `maps` at B×2×h×w `points`."""
+    return F.grid_sample(maps.float(), points.movedim(1, -1), mode=mode, padding_mode=padding, align_corners=False)
+
+
+def is_inside(points: Tensor, size: Sequence[int]) -> Tensor:
+    """...×1×h×w: whether at least 99.9% of a bilinear sample's weight falls within a picture of that size."""
+    half = vector(size[1] / 2, size[0] / 2, points.device)
+    weight = ((1 - points.detach().abs()) * half + 0.5).clamp(0, 1)
+    return weight[..., :1, :, :] * weight[..., 1:, :, :] >= 0.999
+
+
+def warp(maps: Tensor, motion: Tensor, scale: float = 1.0, *, mode: str = "bilinear") -> Tensor:
+    """`maps` read at x + scale·motion(x). The border continues outwards."""
+    return sample(maps, positions(motion, scale), mode=mode)
+
+
+def sample_masked(maps: Tensor, points: Tensor) -> Tensor:
+    """Zero wherever a point lies outside."""
+    return sample(maps, points, padding="zeros") * is_inside(points, maps.shape[-2:])
+
+
+def warp_masked(maps: Tensor, motion: Tensor, scale: float = 1.0) -> Tensor:
+    return sample_masked(maps, positions(motion, scale))
