@@ -88,18 +88,26 @@ class Dataset:
 
     def samples(self, split: str = "train") -> Iterator[np.ndarray]:
         """Whole samples as stored, by source and time: uint8 T×H×W×3, or float32 T×joints×3."""
-        for row, kind in self._rows(split):
+        for row, kind in zip(*self.rows(split), strict=True):
             yield self.frames(row, kind, range(kind["frames"]))
 
     def descriptions(self, split: str = "train") -> Iterator[dict[str, Any]]:
         """The JSON of each of `samples`: source, first frame and times, and any label, caption and cameras."""
-        for row, kind in self._rows(split):
+        for row, kind in zip(*self.rows(split), strict=True):
             [data] = self.store.fetch(self.manifest.shards[row["shard"]], [int(row["about"])])
             about = json.loads(bytes(data))
             skip, count = int(row["entry"] - row["about"] - 1), int(kind["frames"])
             about.pop("sizes", None)
             about |= {name: about[name][skip : skip + count] for name in PER_FRAME_FIELDS if name in about}
             yield about | {"first_frame": int(row["first_frame"]), "frames": count}
+
+    def rows(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """A split's rows of the index, by source and time, and the class of each."""
+        classes = self._classes_of(split)
+        first = int(classes["first_row"][0]) if len(classes) else 0  # a split's rows lie together
+        rows = self.index[first : first + int(classes["rows"].sum())]
+        order = np.lexsort((rows["first_frame"], rows["source"]))
+        return rows[order], np.repeat(classes, classes["rows"].astype(np.int64))[order]
 
     def frames(self, row: np.void, kind: np.void, wanted: range) -> np.ndarray:
         """Some frames of one row of the index, which is of the class `kind`."""
@@ -119,10 +127,3 @@ class Dataset:
         if split not in SPLITS:
             raise UserError(f"There is no split {split}. {suggest(split, SPLITS)}")
         return self.classes[self.classes["split"] == SPLITS.index(split)]
-
-    def _rows(self, split: str) -> Iterator[tuple[np.void, np.void]]:
-        classes = self._classes_of(split)
-        first = int(classes["first_row"][0]) if len(classes) else 0  # a split's rows lie together
-        rows = self.index[first : first + int(classes["rows"].sum())]
-        for at in np.lexsort((rows["first_frame"], rows["source"])):
-            yield rows[at], classes[np.searchsorted(classes["first_row"], first + at, side="right") - 1]

@@ -80,6 +80,10 @@ class Source:
     def splits(self) -> tuple[str, ...]:
         return tuple(part.split for part in self.parts)
 
+    @property
+    def is_enlarged(self) -> bool:
+        return any(stored > original for stored, original in zip(self.size, self.original_size, strict=True))
+
 
 @dataclass(frozen=True)
 class Manifest:

@@ -26,7 +26,6 @@ from .manifest import (
     ROW,
     SPLITS,
     Manifest,
-    Part,
     Shard,
     Source,
     Stored,

@@ -8,6 +8,8 @@ from pathlib import PurePosixPath
 PICTURE_SUFFIXES = {
     ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pnm", ".tga", ".jp2",
 }  # fmt: skip
+# Named, because some of Pillow's other readers start programs.
+PICTURE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
 _NUMBER = re.compile(r"([0-9]+)")
 
 

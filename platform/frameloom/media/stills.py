@@ -15,11 +15,10 @@ from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 from . import colour
 from .container import open_file
 from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
+from .names import PICTURE_FORMATS
 from .video import Video
 
 ASSUMED_RATE = Fraction(25)
-# Named, because some of Pillow's other readers start programs.
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
 
 
 class Stills(Video):
@@ -49,7 +48,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
     with open_file(path) as file:
         try:
             with warnings.catch_warnings(action="ignore"):  # of large sizes, which have their own check
-                image = Image.open(file, formats=FORMATS)
+                image = Image.open(file, formats=PICTURE_FORMATS)
             check_size(path, *image.size)
             yield image
         except Unusable:

@@ -1,0 +1,179 @@
+"""`frameloom data show` and `frameloom data verify`"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tyro.conf import Positional
+
+from ..errors import UserError, suggest
+from .common import emit, parse, table
+
+if TYPE_CHECKING:
+    from ..datasets.dataset import Dataset
+
+MOST_LISTED = 20
+USAGE = """usage: frameloom data {show,verify} DATASET [--help]
+
+  show     Counts, splits, refused files, the presets it suits, and a contact sheet
+  verify   Check every shard's checksum, and that no recording is in two splits"""
+
+
+@dataclass(frozen=True)
+class Show:
+    """Counts, splits, refused files, the presets that the data suits, and a contact sheet."""
+
+    dataset: Positional[str]
+    """A path or URL, with @VERSION for an earlier version."""
+    sheet: Path | None = None
+    """Where to write the contact sheet, a .png file. Under FRAMELOOM_HOME if not given."""
+    json: bool = False
+    """Print the result as JSON, with every source."""
+
+
+@dataclass(frozen=True)
+class Verify:
+    """Check every shard's checksum, and that no recording is in two splits."""
+
+    dataset: Positional[str]
+    """A path or URL, with @VERSION for an earlier version."""
+    json: bool = False
+    """Print the result as JSON."""
+
+
+def main(argv: list[str]) -> None:
+    action, *rest = argv or ["--help"]
+    if action in ("-h", "--help"):
+        print(USAGE)
+    elif action == "show":
+        _show(parse(Show, rest, "data show"))
+    elif action == "verify":
+        _verify(parse(Verify, rest, "data verify"))
+    else:
+        raise UserError(f"There is no command data {action}. {suggest(action, ['show', 'verify'])}")
+
+
+def facts(dataset: "Dataset") -> dict[str, Any]:
+    manifest = dataset.manifest
+    return {
+        "dataset": dataset.url,
+        "version": dataset.version,
+        "kind": dataset.kind,
+        "videos": manifest.videos,
+        "frames": sum(split["frames"] for split in manifest.splits.values()),
+        "fps": dataset.fps,
+        "lossy": dataset.lossy,
+        "shards": len(manifest.shards),
+        "bytes": sum(shard.tar.size for shard in manifest.shards),
+        "splits": manifest.splits,
+        "cuts": sum(source.shots - 1 for source in dataset.sources),
+        "duplicates": sum(source.group != source.source for source in dataset.sources),
+        "enlarged": sum(source.is_enlarged for source in dataset.sources),
+        "rejected": manifest.rejected,
+        "notes": manifest.notes,
+    }
+
+
+def describe(dataset: "Dataset") -> list[str]:
+    known = facts(dataset)
+    sizes = Counter(source.size for source in dataset.sources)
+    width, height = sizes.most_common(1)[0][0]
+    shape = f"{width}×{height}" if dataset.kind == "video" else f"{width} joints"
+    shape += f" and {len(sizes) - 1} other sizes" if len(sizes) > 1 else ""
+    rows = [[name, *(f"{count:,}" for count in split.values())] for name, split in known["splits"].items()]
+    lines = [
+        dataset.pinned,
+        f"Sources: {known['videos']:,}. Frames: {known['frames']:,} of {shape}, at about {dataset.fps:g} a second.",
+        f"Shards: {known['shards']:,}, {known['bytes'] / 1e6:,.1f} MB, {'JPEG' if dataset.lossy else 'lossless'}.",
+        "",
+        table(["split", "sources", "samples", "frames"], rows),
+        "",
+        f"Scene cuts: {known['cuts']:,}. Near-duplicates: {known['duplicates']:,}. Enlarged sources: {known['enlarged']:,}.",
+        *map(_plain, known["notes"]),
+    ]
+    return lines + listed("Refused", [f"{each['source']}: {each['reason']}" for each in known["rejected"]])
+
+
+def listed(title: str, items: Sequence[str]) -> list[str]:
+    if not items:
+        return []
+    more = [f"  and {len(items) - MOST_LISTED:,} more, which --json lists"] if items[MOST_LISTED:] else []
+    return [f"{title} ({len(items):,}):", *(f"  {_plain(item)}" for item in items[:MOST_LISTED]), *more]
+
+
+def _plain(text: str) -> str:
+    """A file's name must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _show(arguments: Show) -> None:
+    from PIL import Image
+
+    from ..config import home
+    from ..datasets.dataset import open_dataset
+    from ..datasets.manifest import versions
+    from ..datasets.sheet import contact_sheet
+    from ..media.outputs import staged
+    from ..storage import explained
+
+    if arguments.sheet and (arguments.sheet.suffix.lower() != ".png" or arguments.sheet.is_dir()):
+        raise UserError(f"The contact sheet is a .png file, which {arguments.sheet} is not.")
+    dataset = open_dataset(arguments.dataset)
+    sheet = (arguments.sheet or home() / "sheets" / f"{dataset.version}.png").expanduser().absolute()
+    picture = Image.fromarray(contact_sheet(dataset))
+    with explained(sheet), staged(sheet) as partial:
+        picture.save(partial, compress_level=1)
+
+    unsuited = _why_unsuited(dataset)
+    suited = [name for name, reason in unsuited.items() if not reason]
+    known = versions(dataset.url)
+    lines = [*describe(dataset), f"Suits the presets: {', '.join(suited) or 'none'}."]
+    lines += listed("Does not suit", [f"{name}: {reason}" for name, reason in unsuited.items() if reason])
+    lines += [f"Versions: {', '.join(known)}."] if len(known) > 1 else []
+    sources = [
+        {"source": source.source, **part._asdict(), "shots": source.shots, "group": source.group}
+        for source in dataset.sources
+        for part in source.parts
+    ]
+    result = facts(dataset) | {"sources": sources, "presets": suited, "versions": known, "sheet": str(sheet)}
+    emit(result, "\n".join([*lines, f"Contact sheet: {sheet}"]), as_json=arguments.json)
+
+
+def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
+    """For each preset, what `train` would refuse the data for; empty if nothing."""
+    from ..models import catalog
+
+    reasons = {}
+    for name, preset in catalog.presets().items():
+        try:
+            for stage in preset.config.stages():
+                dataset.clips(stage.clips, "train")
+            dataset.clips(preset.config.validation().clips, "val")
+            reasons[name] = ""
+        except UserError as error:
+            reasons[name] = str(error).replace(f" of {dataset.url}", "").replace(dataset.url, "It").partition(". ")[0]
+    return reasons
+
+
+def _verify(arguments: Verify) -> None:
+    from ..datasets.dataset import open_dataset
+    from ..datasets.verify import faults, files_of, overlaps
+    from ..progress import Progress
+
+    dataset = open_dataset(arguments.dataset)
+    with Progress("verifying", len(files_of(dataset))) as progress:
+        found = [f"{file.path} is {how}" for file, how in faults(dataset, on_progress=progress.update)]
+    if found:
+        raise UserError(
+            f"In {dataset.pinned}, {'; '.join(found)}.\n"
+            "Restore these files, or delete them and run `frameloom shard` again, which remakes only what they held."
+        )
+    leaks = [{source.source: "+".join(source.splits) for source in group} for group in overlaps(dataset.sources)]
+    shards = len(dataset.manifest.shards)
+    lines = [f"{dataset.pinned}: all {shards} shards and their index are whole."]
+    rows = [", ".join(f"{name} ({split})" for name, split in leak.items()) for leak in leaks]
+    lines += listed("Recordings in more than one split", rows) or ["No recording is in more than one split."]
+    result = {"dataset": dataset.url, "version": dataset.version, "shards": shards, "overlaps": leaks}
+    emit(result, "\n".join(lines), as_json=arguments.json)

@@ -1,0 +1,87 @@
+"""`frameloom shard`"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tyro.conf import Positional
+
+from .common import emit, parse
+from .data import describe, facts, listed
+
+if TYPE_CHECKING:
+    from ..datasets.job import Job
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Turn a folder, file or bucket of videos into a dataset.
+
+    Run it again to resume, or to add new videos: the dataset keeps the settings it was made with.
+    With RAY_ADDRESS set, as it is in a Ray job, the cluster does the work.
+    """
+
+    source: Positional[str]
+    """A folder, file or URL with videos, frame folders, frame strips, skeleton arrays or tars of videos."""
+    dataset: Positional[str]
+    """A new folder or URL, or a dataset to update."""
+    size: str | None = None
+    """N for a square, WxH, or native. 256 if not given."""
+    fit: Literal["crop", "stretch"] | None = None
+    """How a frame of another shape reaches that size. crop if not given."""
+    fps: str | None = None
+    """Resample videos to this rate by their timestamps. For pictures and arrays, the rate that they have."""
+    lossless: bool = False
+    """Store exact pixels above 64 px too, in about twelve times the space."""
+    no_cuts: bool = False
+    """Take every source as one shot."""
+    split: str | None = None
+    """auto; folders, for train/, val/ and test/; time; or a .csv file with the columns source and split."""
+    limit: int | None = None
+    """Take only this many sources, for a trial."""
+    recipe: Path | None = None
+    """A YAML file that describes a published dataset, such as shards/vimeo90k.yaml. Flags override it."""
+    json: bool = False
+    """Print the result as JSON."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "shard")
+    from ..datasets.imposed import split_fields
+    from ..datasets.ingest import existing, ingest, on_this_machine
+    from ..datasets.recipe import recipe_of
+    from .settings import _read_yaml as read_yaml
+
+    flags: dict[str, Any] = {name: getattr(arguments, name) for name in ("size", "fit", "fps", "limit")}
+    flags |= {"lossless": arguments.lossless or None, "cuts": False if arguments.no_cuts else None}
+    flags = {name: value for name, value in flags.items() if value is not None}
+    flags |= split_fields(arguments.split) if arguments.split else {}
+    recipe_of(flags)  # a mistyped flag is told before any server is asked
+    fields = recipe_of(read_yaml(arguments.recipe)).model_dump(exclude_unset=True) if arguments.recipe else {}
+    if before := existing(arguments.dataset):
+        fields = before.manifest.recipe | {"limit": None} | fields
+    executor = _on_cluster if os.environ.get("RAY_ADDRESS") else on_this_machine
+    summary = ingest(arguments.source, arguments.dataset, recipe_of(fields | flags), executor)
+
+    dataset = summary.dataset
+    lines = describe(dataset)
+    if before:
+        change = (
+            "Nothing has changed." if before.version == dataset.version else f"The version before is @{before.version}."
+        )
+        lines.append(f"Inputs read now: {summary.decoded}. {change}")
+    lines += listed("No longer in the source, so not in this version", summary.removed)
+    lines += listed("Left out, because the imposed split does not name them", summary.left_out)
+    if summary.ignored:
+        lines.append(f"Other files, ignored: {summary.ignored}.")
+    more = {name: getattr(summary, name) for name in ("decoded", "removed", "left_out", "ignored")}
+    emit(facts(dataset) | more, "\n".join(lines), as_json=arguments.json)
+
+
+def _on_cluster(work: Callable[["Job"], bytes], jobs: Sequence["Job"]) -> Iterable[bytes]:
+    """Imports Ray only when there is work for it."""
+    from ..cluster.ingest import on_cluster
+
+    return on_cluster(work, jobs)

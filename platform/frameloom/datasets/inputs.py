@@ -1,0 +1,169 @@
+"""Groups a source's files into inputs: one for each video, run of frames, strip, array or tar."""
+
+import fnmatch
+import io
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, NamedTuple
+
+import xxhash
+from PIL import Image
+
+from ..media.names import PICTURE_FORMATS, PICTURE_SUFFIXES, in_order, sequences, suffix
+from ..storage import is_local
+from .listing import Listing
+from .recipe import Recipe
+
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".avi", ".divx", ".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg",
+    ".m2v", ".vob", ".flv", ".f4v", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".dv", ".gif", ".apng", ".y4m",
+    ".mjpeg", ".mjpg", ".h264", ".264", ".h265", ".265", ".hevc", ".ivf", ".nut", ".rm", ".rmvb", ".m3u8", ".heic",
+}  # fmt: skip
+# Never opened. A file with an ending in neither list is a video if its content is.
+OTHER_SUFFIXES = {
+    ".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log", ".ini", ".db",
+    ".py", ".pyc", ".sh", ".ipynb", ".srt", ".vtt", ".ass", ".xmp", ".aae", ".thm", ".lrv", ".parquet", ".pkl", ".pt",
+    ".pth", ".safetensors", ".h5", ".npz", ".mat", ".zip", ".rar", ".7z", ".gz", ".xz", ".bz2", ".mp3", ".wav", ".flac",
+    ".m4a", ".aac", ".opus", ".part", ".crdownload",
+}  # fmt: skip
+TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
+STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
+
+Reader = Literal["video", "maybe-video", "frames", "strip", "array", "tar", "human36m", "digits"]
+
+
+class Input(NamedTuple):
+    name: str
+    """The source's name. A tar's videos are named below it."""
+    reader: Reader
+    files: tuple[str, ...]
+    cameras: str | None
+    size: int
+    stamp: str
+
+
+def printable(path: str) -> str:
+    """A name in another encoding keeps its odd bytes as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
+    """Patterns match at any depth, whatever the case, and `*` also matches a slash."""
+    expression = "|".join(fnmatch.translate(pattern) for pattern in patterns) or "(?!)"
+    return re.compile(f"(?s:.*/)?(?:{expression})", re.IGNORECASE).match
+
+
+def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
+    paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
+    finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _digits}
+    inputs = []
+    for name, reader, files in finders.get(recipe.layout, _by_folder)(listing, paths, recipe):
+        cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
+        listed = [(path, listing.files.get(path)) for path in (*files, *filter(None, [cameras]))]
+        size = sum(file.size for _, file in listed if file) if reader != "digits" else 0
+        inputs.append(
+            Input(
+                printable(name), reader, tuple(files), cameras, size, xxhash.xxh3_64_hexdigest(ascii(listed).encode())
+            )
+        )
+    return sorted(inputs, key=lambda each: in_order(each.name))
+
+
+Found = Iterator[tuple[str, Reader, Sequence[str]]]
+
+
+def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    pictures, videos = defaultdict(list), set()
+    for path in paths:
+        ending = suffix(path)
+        if ending in PICTURE_SUFFIXES:
+            folder, _, name = path.rpartition("/")
+            pictures[folder].append(name)
+        elif recipe.layout != "auto":
+            continue
+        elif path.lower().endswith(TAR_ENDINGS):
+            yield path, "tar", [path]
+        elif ending == ".npy":
+            yield path, "array", [path]
+        elif ending in VIDEO_SUFFIXES:
+            videos |= {path, path.rpartition(".")[0]}
+            yield path, "video", [path]
+        elif ending not in OTHER_SUFFIXES or len(listing.files) == 1:
+            yield path, "maybe-video", [path]
+
+    with_videos = {stem.rpartition("/")[0] for stem in videos}
+    with ThreadPoolExecutor(16) as pool:
+        firsts = [_joined(folder, next(iter(sequences(names).values()))[0]) for folder, names in pictures.items()]
+        kinds = (map if is_local(listing.root) else pool.map)(lambda path: _kind_of(listing, path, recipe), firsts)
+        for (folder, names), kind in zip(pictures.items(), kinds, strict=True):
+            # A picture with a video's name is its thumbnail.
+            names = [name for name in names if _joined(folder, name.rpartition(".")[0]) not in videos]
+            if kind != "frames":
+                yield from ((_joined(folder, name), kind, [_joined(folder, name)]) for name in names)
+                continue
+            runs = sequences(names)
+            for pattern, run in runs.items():
+                if pattern == "*" and folder in with_videos:  # a poster or two
+                    continue
+                if len(run) == 1:
+                    name = _joined(folder, run[0])
+                elif len(runs) > 1:
+                    name = _joined(folder, pattern)
+                else:
+                    name = folder or "."
+                yield name, "frames", [_joined(folder, file) for file in run]
+
+
+def _joined(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _kind_of(listing: Listing, path: str, recipe: Recipe) -> Reader:
+    """What a folder's pictures are, judged by the header of its first."""
+    if recipe.layout != "auto":
+        return "strip" if recipe.layout == "strips" else "frames"
+    try:
+        data = listing.read(path, None if suffix(path) in (".webp", ".avif", ".tif", ".tiff") else 1 << 18)
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=PICTURE_FORMATS) as image:
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                return "video"
+            return (
+                "strip" if image.width % image.height == 0 and image.width >= STRIP_FRAMES * image.height else "frames"
+            )
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # the reader will name the fault
+        return "frames"
+
+
+def _cameras(listing: Listing, first_frame: str, recipe: Recipe) -> str | None:
+    *folders, _ = first_frame.split("/")
+    if recipe.cameras:
+        parent, name = ["", "", *folders][-2:]
+        return recipe.cameras.replace("{name}", name).replace("{parent}", parent)
+    beside = ("/".join([*place, "transforms.json"]) for place in (folders, folders[:-1]))
+    return next((path for path in beside if path in listing.files), None)
+
+
+def _tuples(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    """A tuple with any of its files is an input, so that one with a missing file is named."""
+    places = set()
+    for template in recipe.files:
+        before, after = map(re.escape, template.split("{name}"))
+        pattern = re.compile(f"((?:.*/)?){before}(.+){after}" if before else f"()(.+){after}", re.DOTALL)
+        places |= {found.groups() for found in map(pattern.fullmatch, paths) if found}
+    for above, name in places:
+        files = [above + template.replace("{name}", name) for template in recipe.files]
+        yield above + recipe.files[0].partition("{name}")[0] + name, "frames", files
+
+
+def _human36m(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    return ((path.rpartition("/")[0] or ".", "human36m", [path]) for path in filter(matcher(["annot.h5"]), paths))
+
+
+def _digits(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    for split, digits in recipe.digits.items():
+        if file := min(filter(matcher([digits.file]), paths), default=None):
+            yield from ((f"{split}/{clip:06d}", "digits", [file]) for clip in range(digits.clips))

@@ -1,0 +1,106 @@
+"""Reads one source, of any layout, into a spool."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..media.reader import Video, open_frames, open_strip, open_video
+from ..media.stills import ASSUMED_RATE, Stills
+from ..media.video import resample
+from .arrays import HUMAN36M_RATE, read_array, read_human36m
+from .cameras import read_cameras
+from .decoder import Request
+from .digits import moving_digits, read_idx
+from .manifest import SPLITS
+from .recipe import Recipe
+from .spool import Frame, Spooled, spool
+
+_digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
+
+
+@dataclass
+class _Opened:
+    frames: Iterable[Frame]
+    rate: float
+    original_size: tuple[int, int] | None = None
+
+
+def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
+    recipe = Recipe.model_validate(request.recipe)
+
+    def watched(frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            on_frame()
+            yield frame
+
+    with contextlib.ExitStack() as stack:
+        opened = _open(request, recipe, stack)
+        is_filmed = request.reader != "digits"
+        spooled = spool(
+            Path(request.folder),
+            watched(opened.frames),
+            request.about,
+            rate=opened.rate,
+            lossless=recipe.lossless,
+            cuts=recipe.cuts and is_filmed,
+            marks=is_filmed,
+        )
+    spooled.original_size = list(opened.original_size or spooled.size)
+    return spooled
+
+
+def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
+    name, path = request.about["source"], Path(request.files[0])
+    match request.reader:
+        case "frames":
+            return _pictures(open_frames(name, request.files), request, recipe)
+        case "strip":
+            return _pictures(open_strip(path), request, recipe)
+        case "array":
+            array = read_array(path)
+            if array.ndim == 4:
+                return _pictures(_stills(name, array), request, recipe)
+            rate = recipe.fps or float(ASSUMED_RATE)
+            return _Opened((Frame(number / rate, joints) for number, joints in enumerate(array)), rate)
+        case "human36m":
+            rate = recipe.fps or HUMAN36M_RATE
+            timed = ((number / HUMAN36M_RATE, joints) for number, joints in enumerate(read_human36m(path)))
+            return _Opened((Frame(*pair) for pair in resample(timed, rate, HUMAN36M_RATE)), rate)
+        case "digits":
+            split, clip = name.split("/")
+            array = moving_digits(
+                _digit_pictures(path), recipe.digits[split].frames, int(clip), seed=SPLITS.index(split)
+            )
+            return _pictures(_stills(name, array), request, recipe)
+        case _:
+            return _pictures(stack.enter_context(open_video(path, threads=request.threads)), request, recipe)
+
+
+def _stills(name: str, array: np.ndarray) -> Video:
+    return Stills(name, ((frame, 0) for frame in array))
+
+
+def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
+    shown, size = (video.width, video.height), recipe.frame_size
+    frames: Iterable[Frame] = (Frame(*pair) for pair in video.frames(size, recipe.fit, recipe.fps))
+    rate = float(recipe.fps or Fraction(video.rate))
+    if request.cameras and (cameras := read_cameras(Path(request.cameras), request.files, shown)):
+        if size and recipe.fit == "crop":
+            excess = shown[0] * size[1] / (shown[1] * size[0])
+            cameras = [camera.cropped(min(1, 1 / excess), min(1, excess)) for camera in cameras]
+
+        def fields(number: int) -> dict[str, Any]:
+            return {"intrinsics": cameras[number].intrinsics, "world_to_camera": cameras[number].world_to_camera}
+
+        start = cameras[0].time
+        frames = (
+            Frame(frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, fields(at))
+            for at, frame in enumerate(frames)
+        )
+    return _Opened(frames, rate, shown)

@@ -1,0 +1,57 @@
+"""A contact sheet: a few frames from each of some sources, as they are stored."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from .dataset import Dataset
+from .manifest import SPLITS
+
+SOURCES = {"train": 12, "val": 4, "test": 4}
+FRAMES, CELL, CAPTION, COLUMNS, GAP = 5, 112, 16, 2, 10
+# Of the 17 joints of Human3.6M. Other skeletons are drawn as dots.
+PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 9, 8, 11, 12, 8, 14, 15)
+
+
+def contact_sheet(dataset: Dataset) -> np.ndarray:
+    """uint8 H×W×3."""
+    strips = [strip for split in SPLITS for strip in _strips(dataset, split)]
+    width, height = FRAMES * CELL + GAP, CELL + CAPTION + GAP
+    sheet = Image.new(
+        "RGB", (min(COLUMNS, len(strips)) * width + GAP, -(-len(strips) // COLUMNS) * height + GAP), "white"
+    )
+    for place, (caption, frames) in enumerate(strips):
+        x, y = GAP + place % COLUMNS * width, GAP + place // COLUMNS * height
+        ImageDraw.Draw(sheet).text((x, y), " ".join(caption.split())[:95], fill="black")
+        for column, frame in enumerate(frames):
+            picture = Image.fromarray(frame) if dataset.kind == "video" else _figure(frame)
+            sheet.paste(ImageOps.pad(picture, (CELL - 2, CELL - 2), color="white"), (x + column * CELL, y + CAPTION))
+    return np.asarray(sheet)
+
+
+def _strips(dataset: Dataset, split: str) -> list[tuple[str, list[np.ndarray]]]:
+    rows, kinds = dataset.rows(split)
+    sources = np.unique(rows["source"])
+    strips = []
+    for number in sources[np.unique(np.linspace(0, len(sources) - 1, SOURCES[split]).astype(int))] if len(rows) else ():
+        own = np.flatnonzero(rows["source"] == number)
+        lengths = kinds["frames"][own].astype(np.int64)
+        ends, frames = lengths.cumsum(), []
+        for frame in np.unique(np.linspace(0, ends[-1] - 1, FRAMES).astype(int)):
+            at = np.searchsorted(ends, frame, side="right")
+            within = int(frame - ends[at] + lengths[at])
+            frames.append(dataset.frames(rows[own[at]], kinds[own[at]], range(within, within + 1))[0])
+        strips.append((f"{split}: {dataset.sources[number].source} ({ends[-1]} frames)", frames))
+    return strips
+
+
+def _figure(joints: np.ndarray) -> Image.Image:
+    """From the front, with y up."""
+    flat = (joints - (joints.min(axis=0) + joints.max(axis=0)) / 2)[:, :2] * [1, -1]
+    points = [tuple(point) for point in (flat / (np.abs(flat).max() or 1) * 0.9 * CELL + CELL).tolist()]
+    picture = Image.new("RGB", (2 * CELL, 2 * CELL), (240, 240, 240))
+    draw = ImageDraw.Draw(picture)
+    for joint, point in enumerate(points):
+        draw.circle(point, 3, fill="black")
+        if len(points) == len(PARENTS):
+            draw.line([point, points[PARENTS[joint]]], fill="black", width=3)
+    return picture

@@ -1,0 +1,9 @@
+# MGif, Monkey-Net's cartoon animals.
+# SOURCE holds train/ and test/, with one frame strip, video or frame folder for each clip.
+size: 128
+fit: stretch
+lossless: true
+cuts: false
+splits:
+  train: {match: train/*}
+  test: {match: test/*}

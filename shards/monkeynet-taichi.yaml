@@ -1,0 +1,9 @@
+# Tai-Chi, as cropped for Monkey-Net.
+# SOURCE holds train/ and test/, with one frame strip, video or frame folder for each clip.
+size: 64
+fit: stretch
+lossless: true
+cuts: false
+splits:
+  train: {match: train/*}
+  test: {match: test/*}

@@ -1,0 +1,6 @@
+# Weizmann actions as Point-to-Point generation uses them. SOURCE holds person-centred crops, as videos,
+# frame folders or frame strips. The first two thirds of each train, and the rest test.
+size: 64
+lossless: true
+cuts: false
+time_split: {train: 2, test: 1}
