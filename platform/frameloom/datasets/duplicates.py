@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .fingerprints import MARK, MOMENT, WHOLE
+from .fingerprints import MARK, MOMENT, STILL
 
 NEIGHBOURS = 4
-MOST_BITS_APART = 36  # of 256; unrelated marks are about 128 apart
-MOST_LEVELS_APART = 28  # in any of a look's 48 values
+MOST_BITS_APART = 46  # of 256; unrelated marks are about 128 apart
+MOST_LEVELS_APART = 20  # in any of a look's 48 values
+MOST_LEVELS_APART_IF_STILL = 6  # where the look is most of the evidence
 # Of the moments of the source that has fewer. A shared title card or logo stays below it.
 SHARED_MOMENTS = 0.3
 
@@ -22,7 +23,7 @@ def near_duplicates(marks: Sequence[np.ndarray]) -> list[tuple[int, int]]:
     owner = np.repeat(np.arange(len(marks)), [len(each) for each in marks])
     every = np.frombuffer(b"".join(each.tobytes() for each in marks), MARK)
     a, b = _similar(every, owner)
-    is_whole = every["kind"][a] == WHOLE
+    is_whole = every["kind"][a] != MOMENT
     pairs = {tuple(pair) for pair in np.c_[owner[a[is_whole]], owner[b[is_whole]]].tolist()}
 
     moments = np.bincount(owner[every["kind"] == MOMENT], minlength=len(marks))
@@ -57,5 +58,6 @@ def _similar(marks: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarr
     a, b = np.divmod(found // 2, max(len(marks), 1))
     looks = marks["look"][b]
     looks = np.where((found % 2 == 1)[:, None, None, None], looks[:, :, ::-1], looks)
-    alike = np.abs(marks["look"][a].astype(np.int16) - looks).max(axis=(1, 2, 3), initial=0) <= MOST_LEVELS_APART
+    apart = np.abs(marks["look"][a].astype(np.int16) - looks).max(axis=(1, 2, 3), initial=0)
+    alike = apart <= np.where(marks["kind"][a] == STILL, MOST_LEVELS_APART_IF_STILL, MOST_LEVELS_APART)
     return a[alike], b[alike]

@@ -1,7 +1,7 @@
 """Short codes that copies of a video share, whatever their codec, size, rate, trimming or handedness.
 
 A mark describes what *changes* during a stretch of time. A fixed backdrop cancels out, so different takes before it
-differ. There is one mark for the whole video (or its beginning), and one for the second around each peak of motion:
+differ. There is one mark for the whole video (or its beginning), and one for the moment around each peak of motion:
 a trimmed or joined copy has the same peaks. Marks are stored in receipts, so a change here needs a new format.
 """
 
@@ -14,10 +14,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 SIDE, BINS, BITS = 16, 12, 256
 BLOCK_FRAMES = 2048  # held at a time
-MOMENT_SECONDS = 1.0
+MOMENT_SECONDS = 0.7
 TICKS_PER_SECOND = 50
-STILL = 0.5  # a standard deviation over time, in grey levels: below it, change is mostly the codec's
-WHOLE, MOMENT = 0, 1
+LEAST_CHANGE = 0.5  # a standard deviation over time, in grey levels: below it, change is mostly the codec's
+WHOLE, MOMENT, STILL = 0, 1, 2
 # `codes` are the signs of random projections, of the video and of its mirror image; `look` is its mean colour, 4×4.
 MARK = np.dtype([("kind", "u1"), ("codes", "<u8", (2, BITS // 64)), ("look", "u1", (4, 4, 3))])
 
@@ -63,15 +63,16 @@ def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.nd
         bounds = np.linspace(start, stop, BINS + 1)
         bins = average(bounds[:-1], bounds[1:])
         mean = bins.mean(axis=0)
-        strength = float((bins - mean).std())
+        change = _without_exposure(bins - mean, mean)
+        strength = float(change.std())
         # Near the border between moving and still, a copy may fall on the other side, so both are described.
-        views = [bins - mean] if strength > STILL else []
-        if kind == WHOLE and strength < 2 * STILL:
-            views.append(np.tile(mean - mean.mean(), (BINS, 1)))
+        views = [(kind, _steps(change))] if strength > LEAST_CHANGE else []
+        if kind == WHOLE and strength < 2 * LEAST_CHANGE:
+            views.append((STILL, np.tile(mean - mean.mean(), (BINS, 1))))
         first, last = np.searchsorted(edges, [start, stop], side="right") - 1
         colour = small[max(first, 0) : max(last, first + 1)].mean(axis=0)
         look = colour.reshape(4, SIDE // 4, 4, SIDE // 4, 3).mean(axis=(1, 3))
-        return [(kind, view, look) for view in views]
+        return [(*view, look) for view in views]
 
     found = mark(WHOLE, 0, edges[-1]) if with_whole else []
     for peak in _peaks(average, edges[-1]):
@@ -84,6 +85,21 @@ def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.nd
         marks["kind"], marks["look"] = kinds, np.rint(looks)
         marks["codes"] = np.packbits(both @ _projection() > 0, axis=1).view("<u8").reshape(len(found), 2, -1)
     return marks
+
+
+def _without_exposure(change: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Less what a gain and an offset explain. A camera's automatic exposure does the same in every take."""
+    pattern = mean - mean.mean()
+    pattern /= np.linalg.norm(pattern) + 1
+    change = change - change.mean(axis=1, keepdims=True)
+    return change - np.outer(change @ pattern, pattern)
+
+
+def _steps(change: np.ndarray) -> np.ndarray:
+    """From bin to bin, with large values damped: takes are alike in their broad movements, and differ in the fine."""
+    damped = np.sign(change) * np.log1p(np.abs(change) / 8)
+    steps = np.diff(damped, axis=0, prepend=damped[:1])
+    return steps - steps.mean(axis=0)
 
 
 class _Average:
@@ -113,7 +129,7 @@ def _peaks(average: _Average, seconds: float) -> np.ndarray:
     change = (average(ticks, ticks + half / 2) - average(ticks - half / 2, ticks)).std(axis=1)
     reach = TICKS_PER_SECOND // 4
     around = sliding_window_view(np.pad(change, reach), 2 * reach + 1)
-    is_peak = (around.argmax(axis=1) == reach) & (change > STILL)
+    is_peak = (around.argmax(axis=1) == reach) & (change > LEAST_CHANGE)
     is_peak[[0, -1]] = False
     return ticks[is_peak]
 

@@ -1,0 +1,78 @@
+"""`frameloom animate`"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import tyro
+
+from ..errors import UserError
+from .common import emit, load_for, parse
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..progress import Progress
+
+DEFAULT_FPS = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """Move a still picture like a driving video or, without one, as the model expects it to move."""
+
+    model: tyro.conf.Positional[str]
+    """models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."""
+    still: tyro.conf.Positional[str]
+    """A picture of any size. Its central square is used, at the model's size."""
+    driver: tyro.conf.Positional[str | None] = None
+    """A video or a folder of frames. For relative transfer, it should begin in the still's pose."""
+    output: Annotated[str, tyro.conf.arg(aliases=["-o"])]
+    """Ends in .mp4, .gif, .npy, or / for PNG frames."""
+    transfer: Literal["relative", "absolute"] | None = None
+    """`relative` applies the driver's motion to the still's own pose; `absolute` copies the driver's pose."""
+    scale: bool = False
+    """Scale relative motion by the ratio of the two subjects' sizes."""
+    clamp: bool = False
+    """Keep keypoints inside the picture."""
+    adapt_covariance: bool = False
+    """Change the shape of the still's keypoints as the driver's changed, in place of copying it."""
+    frames: int | None = None
+    """Stop after this many frames. Without a driver, the default is the length that the model trained on."""
+    fps: float | None = None
+    """Frames a second. By default the driver's, or 25."""
+    explain: bool = False
+    """Add four panels: the driver and the result with their keypoints, the masks, and the flow."""
+    json: bool = False
+    """Print the result as JSON."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "animate")
+    from ..media.reader import open_video, read_image
+    from ..media.writer import check_output, write_clip
+    from ..progress import Progress
+
+    check_output(arguments.output, filter(None, [arguments.still, arguments.driver, arguments.model]))
+    if arguments.fps is not None and not 0 < arguments.fps <= 1000:
+        raise UserError("--fps must be above 0 and at most 1000.")
+    with contextlib.ExitStack() as stack:
+        video = stack.enter_context(open_video(arguments.driver)) if arguments.driver else None
+        model: Any = load_for("animate", arguments.model)
+        size, rate = (model.size, model.size), arguments.fps or (video.rate if video else DEFAULT_FPS)
+        # Read at the output's rate, so that a driver with a variable one keeps its timing.
+        driver = (frame for _, frame in video.frames(size, fps=rate)) if video else None
+        names = ("transfer", "scale", "clamp", "adapt_covariance", "frames", "explain")
+        frames = model.stream(
+            read_image(arguments.still, size), driver, **{name: getattr(arguments, name) for name in names}
+        )
+        count = write_clip(arguments.output, _counted(frames, stack.enter_context(Progress("frames", None))), rate)
+    result = {"output": arguments.output, "frames": count, "fps": float(rate)}
+    emit(result, f"Wrote {count} frames to {arguments.output}.", as_json=arguments.json)
+
+
+def _counted(frames: Iterable["np.ndarray"], progress: "Progress") -> Iterator["np.ndarray"]:
+    for count, frame in enumerate(frames, 1):
+        yield frame
+        progress.update(count)

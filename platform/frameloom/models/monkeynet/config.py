@@ -1,0 +1,168 @@
+"""Monkey-Net's settings."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from ...clips.spec import ClipSpec
+from ...config import Config
+from ..schedules import drop_at, linear_decay
+from ..spec import Objective, Plateau, Protocol, Range, Stage, TrainConfig, Update
+
+if TYPE_CHECKING:
+    from .model import MonkeyNet
+
+ANIMATOR, PREDICTOR = "animator", "predictor"
+VALIDATION = "validation"
+
+
+class MonkeyNetModelConfig(Config):
+    pixel_weight: NonNegativeFloat = 10
+    """Weight of the pixels' mean absolute error."""
+    feature_weight: NonNegativeFloat = 10
+    """Weight of feature matching in the critic's blocks. The last block counts a tenth."""
+    adversarial_weight: NonNegativeFloat = 1
+    """Weight of fooling the critic."""
+    warp_weight: NonNegativeFloat = 0
+    """Weight of the plainly warped source's error."""
+    coarse_weight: NonNegativeFloat = 0
+    """Weight of the error of blurred frames, which helps to find large motions. The paper has none."""
+
+    size: int = Field(default=64, ge=16)
+    """Side of the square pictures."""
+    motion_size: int = Field(default=64, ge=16)
+    """Side of the copies that keypoints and motion are found on."""
+    keypoints: PositiveInt = 10
+    width: PositiveInt = 32
+    """The U-Nets' base width."""
+    max_width: PositiveInt = 512
+    motion_depth: PositiveInt = 5
+    """Levels of the detector and of the motion network."""
+    depth: PositiveInt = 5
+    """Levels of the generator."""
+    group_blocks: NonNegativeInt = 2
+    residual_blocks: NonNegativeInt = 4
+    critic_blocks: int = Field(default=4, ge=0, le=4)
+    """0 trains without a critic."""
+    critic_width: PositiveInt = 64
+    map_divisor: PositiveFloat | None = 100
+    """What a keypoint's map is divided by. None is its own sum."""
+    variance_floor: NonNegativeFloat = 0.001
+    """Least variance of a keypoint in any direction."""
+    shift_planes: bool = False
+    """Also give the motion network each keypoint's shift."""
+    field_resize: Literal["nearest", "bilinear"] = "nearest"
+    """How motion and maps reach the generator's levels."""
+    from_warp: bool = False
+    """Correct the warped source, in place of painting every pixel anew. Not in the paper."""
+
+    covariance: Literal["full", "isotropic", "fixed"] = "full"
+    masks: bool = True
+    """Move parts by their keypoints' shifts. With --model.no-residual too, there is no flow at all."""
+    residual: bool = True
+    """Add a free flow."""
+    shifted_sources: bool = True
+    """Show the motion network the source, shifted by each keypoint."""
+    generator_maps: bool = True
+    """Show the generator how the keypoints' maps changed."""
+    critic_maps: bool = True
+    """Show the critic the driving keypoints' maps."""
+
+    predictor_width: PositiveInt = 1024
+    hold_covariance: bool = False
+    """In image-to-video, keep the still's covariances in place of predicted ones."""
+    transfer: Literal["relative", "absolute"] = "relative"
+    """What `animate` does unless told otherwise."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.size % 2**self.depth or self.motion_size % 2**self.motion_depth or self.size % self.motion_size:
+            raise ValueError("size must be a multiple of 2^depth and of motion_size, and motion_size of 2^motion_depth")
+        if self.size < 4 * 2**self.critic_blocks - 3:
+            raise ValueError(f"{self.critic_blocks} critic blocks need a larger size")
+        return self
+
+
+class PredictorTraining(Config):
+    share: float = Field(ge=0, lt=1)
+    """The part of --steps that trains the keypoint predictor, at the end. With 0 there is no image-to-video."""
+    frames: int = Field(default=32, ge=2)
+    batch_size: PositiveInt = 256
+    lr: PositiveFloat = 1e-3
+    steps_per_epoch: PositiveInt | None = None
+    """Given this, the rate falls to a tenth after 50 epochs without a lower loss. Otherwise it decays to 0."""
+
+
+class Augmentation(Config):
+    reverse: bool = True
+    """Swap the two frames of half the pairs."""
+    mirror: bool = True
+    tilt: float = Field(default=0, ge=0, le=180)
+    """Turn by up to this many degrees."""
+    zoom: float = Field(default=0, ge=0, le=0.5)
+    """Rescale by up to this share."""
+    hue: float = Field(default=0, ge=0, le=0.5)
+    """Shift the hue by up to this share of the circle."""
+
+
+class MonkeyNetConfig(TrainConfig):
+    family: ClassVar[str] = "monkeynet"
+    command: ClassVar[str] = "animate"
+
+    lr_drop: float | None = Field(gt=0, le=1)
+    """The share of the first stage after which the rate falls to a tenth. None warms up, then decays to 0."""
+    test_frames: int = Field(default=32, ge=2)
+    """Length of the clips that `evaluate` rebuilds from their first frame."""
+    test_clips: PositiveInt = 256
+    centroid_truth: bool = False
+    """The data is one shape on black, so keypoints can be scored against its centroid."""
+    backbone: str = "timm/resnet18.a1_in1k"
+    """The ResNet-18 behind `evaluate`'s embedding distances: a hub name or a folder. Empty leaves them out."""
+    model: MonkeyNetModelConfig
+    augment: Augmentation = Augmentation()
+    predictor: PredictorTraining
+
+    def build(self) -> "MonkeyNet":
+        from .model import MonkeyNet
+
+        return MonkeyNet(self)
+
+    def stages(self) -> tuple[Stage, ...]:
+        model, second = self.model, self.predictor
+        schedule = drop_at(self.lr_drop) if self.lr_drop else linear_decay(0.5, warm_up=0.02)
+        betas = (0.5, 0.999) if model.critic_blocks else (0.9, 0.999)
+        updates = [Update(ANIMATOR, ("detector", "motion", "generator"), self.lr, schedule, betas)]
+        updates += [Update("critic", ("critic",), self.lr, schedule, betas)] * bool(model.critic_blocks)
+        pairs = ClipSpec(length=2, sampling="scattered", size=(model.size, model.size), **self.augment.model_dump())
+        first = Stage(ANIMATOR, pairs, self.batch_size, tuple(updates), 1 - second.share)
+        if not second.share:
+            return (first,)
+        if second.steps_per_epoch:
+            update = Update(PREDICTOR, (PREDICTOR,), second.lr, plateau=Plateau(second.steps_per_epoch, patience=50))
+        else:
+            update = Update(PREDICTOR, (PREDICTOR,), second.lr, linear_decay(0.5))
+        # Only the detector sees these frames, so they need not travel at full size.
+        side = min(model.size, max(64, model.motion_size))
+        windows = ClipSpec(length=second.frames, size=(side, side))
+        return first, Stage(PREDICTOR, windows, second.batch_size, (update,), second.share)
+
+    def validation(self) -> Protocol:
+        stride = max(1, self.test_frames // 8)
+        clips = ClipSpec(length=self.test_frames // stride, strides=(stride,), size=(self.model.size, self.model.size))
+        return Protocol(VALIDATION, clips, min(32, self.test_clips), batch_size=4)
+
+    def protocols(self) -> tuple[Protocol, ...]:
+        clips = ClipSpec(length=self.test_frames, size=(self.model.size, self.model.size))
+        return (Protocol("reconstruction", clips, self.test_clips, batch_size=1),)
+
+    def objective(self) -> Objective:
+        return Objective("l1", higher_is_better=False, trade_off=("psnr", "ssim"))
+
+    def search_space(self) -> dict[str, Range]:
+        space = {"model.warp_weight": Range(low=0, high=20)}
+        if self.model.critic_blocks:
+            space["model.feature_weight"] = Range(low=0.3, high=30, log=True)
+            space["model.adversarial_weight"] = Range(low=0.03, high=3, log=True)
+        else:
+            space["model.coarse_weight"] = Range(low=0, high=50)
+        return space

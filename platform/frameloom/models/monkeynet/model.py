@@ -1,0 +1,192 @@
+"""Monkey-Net behind the model contract."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...errors import UserError
+from ..contract import Draws, Losses, Scores, VideoModel
+from ..layers.resnet import pretrained_resnet18
+from ..layers.warp import resize
+from ..spec import Protocol
+from ..tensors import autocast, to_device, to_float, to_uint8
+from . import drawing, scoring
+from .animator import Animator, Frames, Source
+from .config import PREDICTOR, VALIDATION, MonkeyNetConfig
+from .keypoints import Keypoints
+from .predictor import Predictor
+from .transfer import Transfer
+
+PIXELS_AT_ONCE = 16 * 64 * 64
+MAX_PREDICTED_FRAMES = 10_000
+
+
+class MonkeyNet(VideoModel, Animator):
+    config: MonkeyNetConfig
+
+    def __init__(self, config: MonkeyNetConfig) -> None:
+        super().__init__(config)
+        self.add_modules(config.model)
+        self.size = config.model.size
+        self.predictor = Predictor(
+            config.model.keypoints, config.model.predictor_width, from_first=config.model.from_warp
+        )
+
+    def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        if stage != PREDICTOR:
+            return self.pair_losses(clips)
+        with torch.no_grad():
+            found = [self.detector(frames) for frames in clips.flatten(0, 1).split(512)]
+        error = self.predictor.error(Keypoints(*map(torch.cat, zip(*found, strict=True))), clips.shape[1])
+        return Losses({PREDICTOR: error}, {"predicted_keypoints": error})
+
+    def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
+        config, length, thorough = self.config, clips.shape[1], protocol.name != VALIDATION
+        points, source = self._study(clips)
+        made = {
+            "model": self.frames(source, points).pictures.view_as(clips),
+            "repeat": clips[:, :1].expand_as(clips),
+            "frozen keypoints": self.frames(source, source.points).pictures[:, None].expand_as(clips),
+        }
+        if config.centroid_truth:
+            made["black"] = torch.zeros_like(clips)
+        if thorough and config.predictor.share:
+            made["image to video"] = self.frames(source, self._future(source, length)).pictures.view_as(clips)
+
+        backbone, true_codes, unavailable = None, None, {}
+        if thorough and config.backbone:
+            backbone, reason = pretrained_resnet18(config.backbone, self.device)
+            true_codes = scoring.embed(clips, backbone) if backbone else None
+            unavailable = {} if backbone else dict.fromkeys(scoring.EMBEDDED, reason)
+        scores = {name: scoring.score_clips(frames, clips, backbone, true_codes) for name, frames in made.items()}
+        features = dict(scores["model"].features)
+        if config.centroid_truth:
+            features["centroid_distances"] = scoring.centroid_distances(
+                points.mean.unflatten(0, clips.shape[:2]), clips
+            )
+        return scores | {"model": replace(scores["model"], features=features, unavailable=unavailable)}
+
+    def pool(self, features: Mapping[str, Tensor]) -> dict[str, float]:
+        return scoring.pool(features)
+
+    def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
+        points, source = self._study(clips)
+        made, length = self.frames(source, points), clips.shape[1]
+        # Each clip also drives the first frame of the next one.
+        stills = Keypoints(*(part.roll(-1, 0) for part in source.points))
+        driving = Transfer()(stills.repeated(length), source.points.repeated(length), points)
+        rows = {
+            "truth": drawing.with_keypoints(clips.flatten(0, 1), points),
+            "rebuilt": made.pictures,
+            "masks": drawing.masks_picture(made.motion.masks, self.size),
+            "transfer": self.frames(self.source(clips[:, 0].roll(-1, 0), stills), driving).pictures,
+        }
+        return {label: frames.unflatten(0, clips.shape[:2]) for label, frames in rows.items()}
+
+    def animate(self, still: np.ndarray, driver: Iterable[np.ndarray] | None = None, **options: Any) -> np.ndarray:
+        """`stream`, as one uint8 T×H×W×3 array."""
+        return np.stack(list(self.stream(still, driver, **options)))
+
+    @torch.inference_mode()
+    def stream(
+        self,
+        still: np.ndarray,
+        driver: Iterable[np.ndarray] | None = None,
+        *,
+        transfer: str | None = None,
+        scale: bool = False,
+        clamp: bool = False,
+        adapt_covariance: bool = False,
+        frames: int | None = None,
+        explain: bool = False,
+    ) -> Iterator[np.ndarray]:
+        """The still, moved like `driver`, a few frames at a time; without a driver, as the model expects it to move.
+
+        Pictures are uint8 H×W×3 of any size; the central square is used, at the model's size. `transfer` is `relative`
+        or `absolute`, and the three switches are `Transfer`'s. `frames` limits the length. `explain` adds panels:
+        the driver and the result with their keypoints, the masks, and the flow.
+        """
+        if (transfer := transfer or self.settings.transfer) not in ("relative", "absolute"):
+            raise UserError(f"transfer must be relative or absolute, not {transfer}.")
+        if (scale or adapt_covariance) and (transfer == "absolute" or driver is None):
+            raise UserError("Scaling and adapting covariances apply to relative transfer from a driver only.")
+        if frames is not None and frames < 1:
+            raise UserError("There must be at least one frame.")
+        picture = self._picture(still)
+        with autocast(self.config.precision, self.device):
+            source = self.source(picture, self.detector(picture))
+        carry = Transfer(transfer == "relative" and driver is not None, scale, clamp, adapt_covariance)
+        first = None
+        for shown, seen in (
+            self._predicted(source, frames) if driver is None else self._detected(islice(driver, frames))
+        ):
+            first = first or seen.rows(slice(1))
+            with autocast(self.config.precision, self.device):
+                made = self.frames(source, driving := carry(source.points, first, seen))
+            yield from to_uint8(self._panels(shown, seen, made, driving) if explain else made.pictures)
+        if first is None:
+            raise UserError("The driver has no frames.")
+
+    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """A signature cannot leave an array out, so `image_to_video` says that the driver is to be ignored."""
+        options = self.example()[1] | dict(params)
+        driver = None if options.pop("image_to_video") else inputs["driver"]
+        return {"clip": self.animate(inputs["still"], driver, **options | {"frames": options["frames"] or None})}
+
+    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        driver = np.zeros((2, 16, 16, 3), np.uint8)
+        driver[0, 2:8, 2:8] = driver[1, 6:12, 6:12] = 255
+        switches = dict.fromkeys(("scale", "clamp", "adapt_covariance", "explain", "image_to_video"), False)
+        return {"still": driver[0], "driver": driver}, {"transfer": self.settings.transfer, "frames": 0, **switches}
+
+    @property
+    def _at_once(self) -> int:
+        return max(1, PIXELS_AT_ONCE * (16 if self.device.type == "cuda" else 1) // self.size**2)
+
+    def _study(self, clips: Tensor) -> tuple[Keypoints, Source]:
+        points = self.detector(clips.flatten(0, 1))
+        return points, self.source(clips[:, 0], points.rows(slice(None, None, clips.shape[1])))
+
+    def _future(self, source: Source, frames: int) -> Keypoints:
+        return self.predictor.future(source.points, frames, hold_covariance=self.settings.hold_covariance)
+
+    def _detected(self, driver: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Keypoints]]:
+        # Shrunk as they come, so that a batch of 4K frames is never held.
+        while batch := [self._picture(frame) for frame in islice(driver, self._at_once)]:
+            with autocast(self.config.precision, self.device):
+                points = self.detector(pictures := torch.cat(batch))
+            yield pictures, points
+
+    def _predicted(self, source: Source, frames: int | None) -> Iterator[tuple[Tensor, Keypoints]]:
+        if not self.config.predictor.share:
+            raise UserError("This model was trained without its keypoint predictor, so it needs a driver.")
+        if (frames := frames or self.config.predictor.frames) > MAX_PREDICTED_FRAMES:
+            raise UserError(f"Without a driver, the limit is {MAX_PREDICTED_FRAMES:,} frames.")
+        future = self._future(source, frames)
+        for start in range(0, frames, self._at_once):
+            points = future.rows(slice(start, start + self._at_once))
+            yield source.levels[0].expand(len(points.mean), -1, -1, -1), points
+
+    def _panels(self, shown: Tensor, seen: Keypoints, made: Frames, driving: Keypoints) -> Tensor:
+        panels = [
+            made.pictures,
+            drawing.with_keypoints(shown, seen),
+            drawing.with_keypoints(made.pictures, driving),
+            drawing.masks_picture(made.motion.masks, self.size),
+            drawing.flow_picture(made.motion.flow, self.size),
+        ]
+        return torch.cat(panels, -1)
+
+    def _picture(self, frame: np.ndarray) -> Tensor:
+        stacked = np.asarray(frame)[None]
+        if stacked.dtype != np.uint8 or stacked.ndim != 4 or stacked.shape[-1] != 3 or not stacked.size:
+            raise UserError(f"Pictures must be uint8 H×W×3, not {stacked.dtype} of shape {stacked.shape[1:]}.")
+        height, width = stacked.shape[1:3]
+        top, left, side = max(0, height - width) // 2, max(0, width - height) // 2, min(height, width)
+        square = to_float(to_device(stacked[:, top : top + side, left : left + side], self.device))
+        return resize(square, (self.size, self.size), antialias=True)

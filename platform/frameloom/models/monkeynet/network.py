@@ -1,0 +1,157 @@
+"""The detector, the dense motion network, the generator and the critic.
+
+B sources may drive B·T frames: each source's own work is done once, and its frames lie next to each other.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..layers.norms import TeamBatchNorm
+from ..tensors import full_precision
+from .config import MonkeyNetModelConfig
+from .keypoints import Keypoints, from_logits, pixel_grid, symmetric, with_floor
+from .unet import Decoder, Encoder, UNet, widths_of
+
+
+def warp(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
+    """B×C×H×W read at (B·T)×h×w×2 places. The fields are stacked along the height, so no picture is copied."""
+    height, width = fields.shape[1:3]
+    stacked = fields.reshape(len(pictures), -1, width, 2)
+    warped = F.grid_sample(pictures.to(fields.dtype), stacked, padding_mode=padding, align_corners=True)
+    return warped.movedim(1, -1).contiguous().view(len(fields), height, width, -1).movedim(-1, 1)
+
+
+def shrink(pictures: Tensor, settings: MonkeyNetModelConfig) -> Tensor:
+    factor = pictures.shape[-1] // settings.motion_size
+    return F.avg_pool2d(pictures, factor) if settings.from_warp else pictures[..., ::factor, ::factor]
+
+
+class Detector(nn.Module):
+    def __init__(self, settings: MonkeyNetModelConfig) -> None:
+        super().__init__()
+        self.settings = settings
+        self.unet = UNet(3, widths_of(settings.width, settings.max_width, settings.motion_depth), settings.keypoints)
+
+    def forward(self, pictures: Tensor) -> Keypoints:
+        settings = self.settings
+        mean, covariance = from_logits(self.unet(shrink(pictures, settings)))
+        if settings.covariance != "full":
+            variance = (covariance[..., 0, 0] + covariance[..., 1, 1]) / 2
+            variance = torch.full_like(variance, 0.01) if settings.covariance == "fixed" else variance
+            covariance = symmetric(variance, torch.zeros_like(variance), variance)
+        return Keypoints(
+            mean, with_floor(covariance, settings.variance_floor) if settings.variance_floor else covariance
+        )
+
+
+class Motion(NamedTuple):
+    flow: Tensor
+    """N×2×h×w: where each pixel reads from, less where it lies."""
+    masks: Tensor
+    """N×(K + 1)×h×w, the background's first."""
+
+
+class DenseMotion(nn.Module):
+    def __init__(self, settings: MonkeyNetModelConfig) -> None:
+        super().__init__()
+        self.settings, parts = settings, settings.keypoints + 1
+        inputs = parts * (1 + 2 * settings.shift_planes + 3 * settings.shifted_sources)
+        self.groups = nn.Sequential()
+        for _ in range(settings.group_blocks):
+            self.groups.extend([nn.Conv2d(inputs, inputs, 1, groups=parts), TeamBatchNorm(inputs), nn.ReLU(True)])
+        self.unet = UNet(inputs, widths_of(settings.width, settings.max_width, settings.motion_depth), parts + 2)
+        assert self.unet.head.bias is not None
+        for values, start in ((self.unet.head.weight, 0), (self.unet.head.bias, 0), (self.unet.head.bias[:1], 2)):
+            nn.init.constant_(values, start)
+
+    def forward(self, source: Tensor, shifts: Tensor, changes: Tensor) -> Motion:
+        """`shifts`, N×K×2, are source less driving keypoints; `changes` are driving less source maps."""
+        settings, (count, _, size, _) = self.settings, changes.shape
+        shifts = F.pad(shifts, (0, 0, 1, 0))
+        planes = [F.pad(changes.movedim(1, -1), (1, 0))[..., None]]  # each N×h×w×(K + 1)×channels
+        if settings.shift_planes:
+            planes.append(shifts[:, None, None].expand(-1, size, size, -1, -1))
+        if settings.shifted_sources:
+            fields = (pixel_grid(size, shifts)[:, :, None] + shifts[:, None, None]).flatten(2, 3)
+            shifted = warp(shrink(source, settings), fields, "border" if settings.from_warp else "zeros")
+            planes.append(shifted.movedim(1, -1).view(count, size, size, -1, 3))
+        inputs = self.groups(torch.cat(planes, -1).flatten(-2).movedim(-1, 1))
+        logits, residual = self.unet(inputs.to(shifts.dtype)).movedim(1, -1).split([settings.keypoints + 1, 2], -1)
+
+        masks = logits.softmax(-1)
+        with full_precision(masks.device):
+            by_parts = torch.bmm(masks.flatten(1, 2), shifts).view_as(residual)
+        flow = by_parts * settings.masks + residual * settings.residual
+        return Motion(flow.movedim(-1, 1), masks.movedim(-1, 1))
+
+
+class Residual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        for _ in range(2):
+            self.extend([TeamBatchNorm(width), nn.ReLU(True), nn.Conv2d(width, width, 3, padding=1)])
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+class Generator(nn.Module):
+    def __init__(self, settings: MonkeyNetModelConfig) -> None:
+        super().__init__()
+        self.settings = settings
+        widths = widths_of(settings.width, settings.max_width, settings.depth)
+        self.encoder = Encoder(3, widths)
+        self.decoder = Decoder(3, widths, settings.keypoints * settings.generator_maps)
+        self.refine = nn.Sequential(*(Residual(self.decoder.outputs) for _ in range(settings.residual_blocks)))
+        self.head = nn.Conv2d(self.decoder.outputs, 3 + settings.from_warp, 1)
+
+    def forward(self, levels: list[Tensor], flow: Tensor, changes: Tensor) -> tuple[Tensor, Tensor]:
+        """The prediction, and the plainly warped source. `levels` are the encoder's, of the source."""
+        settings = self.settings
+        warped = [self._warp(level, flow) for level in levels]
+        if settings.generator_maps:
+            inputs = [torch.cat([level, self._resize(changes, level.shape[-1])], 1) for level in warped]
+        features = self.refine(self.decoder(inputs if settings.generator_maps else warped))
+        with full_precision(flow.device):
+            logits = self.head(features.to(flow.dtype))
+        if not settings.from_warp:
+            return logits.sigmoid(), warped[0]
+        return torch.lerp(warped[0], logits[:, :3].sigmoid(), (logits[:, 3:] - 2).sigmoid()), warped[0]
+
+    def _warp(self, level: Tensor, flow: Tensor) -> Tensor:
+        size = level.shape[-1]
+        if self.settings.from_warp:  # a zero flow must then be the identity at every size, edges included
+            return warp(level, pixel_grid(size, flow) + self._resize(flow, size).movedim(1, -1), "border")
+        field = flow + pixel_grid(flow.shape[-1], flow).movedim(-1, 0)
+        return warp(level, self._resize(field, size).movedim(1, -1))
+
+    def _resize(self, maps: Tensor, size: int) -> Tensor:
+        return maps if maps.shape[-1] == size else F.interpolate(maps, size, mode=self.settings.field_resize)
+
+
+class Critic(nn.Module):
+    def __init__(self, settings: MonkeyNetModelConfig) -> None:
+        super().__init__()
+        widths = [3 + settings.keypoints * settings.critic_maps]
+        widths += [settings.critic_width * min(4, 2**block) for block in range(settings.critic_blocks)]
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(widths[block], widths[block + 1], 4),
+                # One group per channel is instance norm, and unlike InstanceNorm2d it keeps channels-last.
+                nn.GroupNorm(widths[block + 1], widths[block + 1]) if block else nn.Identity(),
+                nn.LeakyReLU(0.2, True),
+                nn.AvgPool2d(2),
+            )
+            for block in range(settings.critic_blocks)
+        )
+        self.head = nn.Conv2d(widths[-1], 1, 1)
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        """Each block's features, then the score."""
+        outputs, features = [], inputs
+        for block in self.blocks:
+            outputs.append(features := block(features))
+        return [output.to(inputs.dtype) for output in (*outputs, self.head(features))]

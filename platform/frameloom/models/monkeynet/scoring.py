@@ -1,0 +1,51 @@
+"""Scores of a clip rebuilt from its first frame and its keypoints. Clips are B×T×3×H×W."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ...metrics.frechet import frechet_distance
+from ...metrics.image import psnr, quantise, ssim
+from ..contract import Scores
+from ..layers.resnet import ResNet18
+from .keypoints import pixel_grid
+
+EMBED_EVERY = 4
+EMBEDDED = ("resnet18_distance", "resnet18_frechet")
+"""Named after their backbone, because they are not the paper's AED and FID."""
+
+
+def score_clips(made: Tensor, truth: Tensor, backbone: ResNet18 | None, true_codes: Tensor | None) -> Scores:
+    made = quantise(made)
+    # L1 counts the first frame, as the paper does. In the others a copy of it would score infinitely well.
+    curves = {"l1": (made - truth).abs().mean((2, 3, 4))}
+    curves |= {"psnr": psnr(made[:, 1:], truth[:, 1:]), "ssim": ssim(made[:, 1:], truth[:, 1:])}
+    metrics = {name: curve.mean(1) for name, curve in curves.items()}
+    if backbone is None or true_codes is None:
+        return Scores(metrics, curves)
+    codes = embed(made, backbone)
+    metrics["resnet18_distance"] = (codes - true_codes).square().sum(-1).mean(1)
+    return Scores(metrics, curves, {"codes": codes.flatten(0, 1), "true_codes": true_codes.flatten(0, 1)})
+
+
+def embed(clips: Tensor, backbone: ResNet18) -> Tensor:
+    frames = clips[:, 1::EMBED_EVERY]
+    return backbone(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+
+
+def centroid_distances(places: Tensor, truth: Tensor) -> Tensor:
+    """In pixels, from B×T×K×2 keypoints to the centroid of what is not black: B×K, averaged over time."""
+    size, brightness = truth.shape[-1], truth.amax(2)
+    cover = (brightness / brightness.amax((1, 2, 3), keepdim=True).clamp(min=1e-6))[..., None]
+    centroid = (cover * pixel_grid(size, truth)).sum((2, 3)) / cover.sum((2, 3)).clamp(min=1e-6)
+    return (places - centroid[:, :, None]).norm(dim=-1).mean(1) * (size - 1) / 2
+
+
+def pool(features: Mapping[str, Tensor]) -> dict[str, float]:
+    pooled = {}
+    if "codes" in features:
+        pooled["resnet18_frechet"] = frechet_distance(features["codes"], features["true_codes"])
+    if "centroid_distances" in features:  # one keypoint must follow the shape in every clip
+        pooled["keypoint_error"] = float(torch.min(features["centroid_distances"].mean(0)))
+    return pooled
