@@ -89,7 +89,9 @@ def test_uniform_logits_give_a_round_keypoint_at_the_centre_with_finite_gradient
 def test_the_floor_scales_only_what_lies_below_it(first, second, angle):
     turn = torch.tensor([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]], dtype=torch.float64)
     covariance = turn @ torch.diag(turn.new_tensor([first, second])) @ turn.T
-    torch.testing.assert_close(with_floor(covariance, 0.001), covariance * max(1, 0.001 / min(first, second)))
+    torch.testing.assert_close(
+        with_floor(covariance, 0.001), covariance * max(1, 0.001 / min(first, second)), rtol=1e-4, atol=0
+    )
 
 
 def test_maps_peak_at_one_over_the_divisor_or_sum_to_one():

@@ -90,7 +90,7 @@ def describe(dataset: "Dataset") -> list[str]:
         "",
         table(["split", "sources", "samples", "frames"], rows),
         "",
-        f"Scene cuts: {known['cuts']:,}. Near-duplicates: {known['duplicates']:,}. Enlarged sources: {known['enlarged']:,}.",
+        "Scene cuts: {cuts:,}. Near-duplicates: {duplicates:,}. Enlarged sources: {enlarged:,}.".format(**known),
         *map(_plain, known["notes"]),
     ]
     return lines + listed("Refused", [f"{each['source']}: {each['reason']}" for each in known["rejected"]])
@@ -153,7 +153,9 @@ def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
             dataset.clips(preset.config.validation().clips, "val")
             reasons[name] = ""
         except UserError as error:
-            reasons[name] = str(error).replace(f" of {dataset.url}", "").replace(dataset.url, "It").partition(". ")[0]
+            reasons[name] = (
+                str(error).replace(f" of {dataset.url}", "").replace(dataset.url, "It").partition(". ")[0].rstrip(".")
+            )
     return reasons
 
 

@@ -12,7 +12,7 @@ from ..errors import UserError
 from .draws import shuffled, uniform
 from .spec import ClipSpec
 
-# Past this length a source's share grows with the square root of its frames, so that one long video cannot drown the rest.
+# Past this length a source's share grows with the square root of its frames, so that it cannot drown the rest.
 LONG_SOURCE_FRAMES = 256
 
 

@@ -27,7 +27,7 @@ class Member(NamedTuple):
 
 
 def videos_in(path: Path, folder: Path) -> Iterator[Member]:
-    """Unpacks one sample at a time into `folder`, under names of its own. Raises `Unusable` after the last whole one."""
+    """Unpacks one sample at a time into `folder`, under its own names. A fault is raised after the last whole one."""
     count, names = 0, set()
     try:
         with tarfile.open(path) as tar:

@@ -26,7 +26,7 @@ def path_of(file: Stored) -> Path:
 
 
 def reserve(files: Iterable[Stored]) -> set[str]:
-    """Makes room for as many of `files` as fit, in order, by deleting the least recently reserved. Gives their paths."""
+    """Gives the paths of as many of `files` as fit, in order. The least recently reserved make room."""
     folder().mkdir(parents=True, exist_ok=True)
     present = {}
     for entry in os.scandir(folder()):

@@ -40,20 +40,24 @@ class Clips:
 
     def batches(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> Iterator[np.ndarray]:
         """`batch` for each of `steps`. Remote reads overlap across steps."""
+        return self._load(self._planned(seed, steps, batch_size, rows))
+
+    def stacked(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> np.ndarray:
+        """`np.stack` of `batches`, without its copy."""
+        [clips] = self._load([[clip for batch in self._planned(seed, steps, batch_size, rows) for clip in batch]])
+        return clips.reshape(len(steps), -1, *clips.shape[1:])
+
+    def _planned(self, seed: int, steps: range, batch_size: int, rows: range | None) -> Iterator[list[Clip]]:
         rows = range(batch_size) if rows is None else rows
         if not rows or min(rows) < 0 or max(rows) >= batch_size:
             raise ValueError(f"{rows} is no part of a batch of {batch_size}")
         if self.spec.kind == "video" and self.spec.size is None:
             raise UserError("Training clips of video need a size.")
-
-        def planned() -> Iterator[list[Clip]]:
-            at_once = max(1, CLIPS_PLANNED_AT_ONCE // len(rows))
-            for first in range(0, len(steps), at_once):
-                places = np.array(steps[first : first + at_once])[:, None] * batch_size + np.array(rows)
-                clips = self._plan.training(seed, places.ravel())
-                yield from (clips[at : at + len(rows)] for at in range(0, len(clips), len(rows)))
-
-        return self._load(planned())
+        at_once = max(1, CLIPS_PLANNED_AT_ONCE // len(rows))
+        for first in range(0, len(steps), at_once):
+            places = np.array(steps[first : first + at_once])[:, None] * batch_size + np.array(rows)
+            clips = self._plan.training(seed, places.ravel())
+            yield from (clips[at : at + len(rows)] for at in range(0, len(clips), len(rows)))
 
     def held_out(self, max_clips: int, batch_size: int) -> Iterator[np.ndarray]:
         """Always the same clips, unaugmented, spread evenly over the sources and their time. A batch has one size."""
@@ -83,7 +87,7 @@ class Clips:
             yield batch
 
     def _fetched(self, clips: Iterator[Clip]) -> Iterator[Bytes]:
-        """Each clip's distinct frames, in order. While one is on its way from a bucket, those after it are asked for."""
+        """Each clip's distinct frames, in order. While one comes from a bucket, those after it are asked for."""
         waiting: deque[Bytes | Future[Bytes]] = deque()
         pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT)  # it starts no thread until there is a miss
         try:

@@ -75,7 +75,7 @@ def publish(
     earlier: Mapping[Key, Lot] | None = None,
     removed: Sequence[Written] = (),
 ) -> Dataset:
-    """`imposed` gives each source's splits, with their shares of its time. `earlier` and `removed` keep splits still."""
+    """`imposed` gives each source's splits, with their shares of its time. `earlier` and `removed` pin old ones."""
     written = sorted(written, key=lambda each: each.key)
     lots, refused, notes = _split(written, removed, imposed, earlier or {})
     kept = [each for each in written if each.source.parts]

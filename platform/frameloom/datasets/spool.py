@@ -58,7 +58,7 @@ def spool(
     cuts: bool,
     marks: bool,
 ) -> Spooled:
-    """Writes tar members and their entries into `folder`. `about` goes into each sample's JSON, and names the source."""
+    """Writes tar members and their entries into `folder`. `about` names the source, and goes into the JSON."""
     rest = iter(frames)
     first = next(rest)
     codec, shape = payloads.codec_for(first.pixels, lossless), first.pixels.shape
