@@ -44,7 +44,7 @@ class Retiming:
         """The output's frames from the source frame at `start` up to the one at `end`, or to the video's end."""
         length = end - start
         if self.fps:
-            step = self.slow / self.fps
+            step = 1 / (self.fps * self.slow)
             slack = min(self._jitter, step / 4)
             ticks = range(max(0, math.ceil((start - slack) / step)), math.ceil((end - slack) / step))
             times = [tick * step for tick in ticks]

@@ -29,7 +29,7 @@ class Span(Generic[T]):
     planes: Arrays
     seconds: float
     wanted: Sequence[tuple[float, T]]
-    """Fractions of the way to the next frame, each with a label. Nothing is computed for 0 or 1."""
+    """Fractions of the way to the next frame, each with a label. Nothing is computed for 0 or 1, or after the last frame."""
 
     @property
     def has_work(self) -> bool:
@@ -56,7 +56,7 @@ def in_between(
         return span, pair and model.steady(before, pair, after)
 
     def render(pair: Any, t: float, label: T) -> tuple[T, Arrays | None]:
-        if not 0 < t < 1:
+        if pair is None or not 0 < t < 1:
             return label, None
         kind = torch.uint8 if peak < 256 else torch.uint16
         planes = (plane[0].mul(peak).round_().clamp_(0, peak).to(kind) for plane in model.render(pair, t))

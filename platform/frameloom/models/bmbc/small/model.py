@@ -11,7 +11,7 @@ from ...layers.warp import resize, resize_motion, warp
 from ..config import SmallConfig
 from ..interpolator import Interpolator, Planes
 from .evidence import CELL, View, blur
-from .guards import exposed_like, guarded
+from .guards import equally_exposed, guarded
 from .level import Fields, Level, paint
 from .scenes import layered_scenes
 
@@ -63,8 +63,7 @@ class SmallModel(Interpolator[Frame, Pair]):
         return Frame(planes, [View.of(level) for level in pyramid(luma)])
 
     def relate(self, first: Frame, last: Frame) -> Pair:
-        matched, fades = exposed_like(last.pyramid, first.pyramid)
-        views = list(zip(first.pyramid, matched, strict=True))
+        views, fades = equally_exposed(first.pyramid, last.pyramid)
         fields = None
         for a, b in views[:-2]:  # coarse levels are cheap enough to run twice
             fields = self.level(a, b, self.level(a, b, fields))

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.moving import discs, pan, texture
+
+from frameloom.errors import UserError
+from frameloom.fields import with_fields
+from frameloom.metrics.image import psnr, quantise
+from frameloom.models.bmbc.small.scenes import layered_scenes
+from frameloom.models.bmbc.stream import Span, in_between
+from frameloom.models.catalog import preset
+from frameloom.models.contract import Draws
+from frameloom.models.layers.warp import warp
+from frameloom.models.tensors import to_float, to_uint8
+from frameloom.training.trainer import Trainer, new_model
+
+CPU = torch.device("cpu")
+
+
+def trained(steps):
+    config = with_fields(preset("bmbc-small"), {"steps": steps, "crop": 32, "batch_size": 4})
+    trainer, rng = Trainer(config, new_model(config), CPU), np.random.default_rng(0)
+    for step in range(steps):
+        trainer.step(step, to_uint8(discs(rng, 4, [0, 0.5, 1])))
+    return trainer.evaluating().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return trained(60)
+
+
+def scores(model, clips):
+    return model.score(clips, model.config.validation(), Draws((0,), range(len(clips)), CPU))
+
+
+def gain(model, clips):
+    by_name = scores(model, clips)
+    return (by_name["model"].metrics["psnr"] - by_name["blend"].metrics["psnr"]).mean().item()
+
+
+def test_a_few_steps_improve_on_the_classical_start(model):
+    clips = discs(np.random.default_rng(1), 24, [0, 0.5, 1])
+    assert gain(model, clips) > max(4, gain(new_model(model.config), clips) + 0.3)
+
+
+@pytest.mark.parametrize("step", [1, 3, 6])
+def test_every_time_of_a_pan_beats_a_blend(model, step):
+    by_name = scores(model, to_float(torch.from_numpy(pan(9, 96, 192, step)))[None])
+    assert by_name["model"].curves["psnr"].shape == (1, 7)
+    assert (by_name["model"].curves["psnr"] > by_name["blend"].curves["psnr"] + 4).all()
+
+
+def test_scores_are_what_their_names_say(model):
+    clip = torch.tensor([0, 10, 40, 100, 160]).div(255).view(1, 5, 1, 1, 1).expand(1, 5, 3, 16, 16)
+    by_name = scores(model, clip)
+    assert by_name["blend"].curves["ie"][0].tolist() == pytest.approx([30, 40, 20])
+    assert by_name["repeat"].curves["ie"][0].tolist() == pytest.approx([10, 40, 60])
+    assert by_name["repeat"].curves["psnr"][0, 0] == pytest.approx(20 * np.log10(25.5))
+
+
+@pytest.mark.parametrize("kind", ["still", "noise", "fade", "fade to black", "flicker", "dissolve", "snow"])
+def test_change_that_is_not_motion_is_no_worse_than_a_blend(model, kind):
+    rng = np.random.default_rng(2)
+    a, b = texture(rng, 96, 128), texture(rng, 96, 128)
+    time, noise = torch.arange(3.0).view(3, 1, 1, 1), torch.from_numpy(rng.standard_normal((3, 3, 96, 128), "f"))
+    clip = {
+        "still": a + 0 * time,
+        "noise": a + 0.03 * noise,
+        "fade": a * (1 - 0.1 * time),
+        "fade to black": a * (0.2 - 0.1 * time),
+        "flicker": a * torch.tensor([0.9, 1.0, 1.05]).view_as(time),
+        "dissolve": torch.lerp(a, b, 0.3 + 0.1 * time),
+        "snow": 0.5 + 0.2 * noise,
+    }[kind]
+    assert gain(model, quantise(clip)[None]) > -0.2
+
+
+def test_a_small_object_in_a_noisy_picture_still_moves(model):
+    rng = np.random.default_rng(3)
+    clip = texture(rng, 192, 256).repeat(3, 1, 1, 1) / 2
+    for i in range(3):
+        clip[i, :, 90:104, 100 + 4 * i : 114 + 4 * i] = 1
+    clip += 0.05 * torch.from_numpy(rng.standard_normal(clip.shape, "f"))
+    made, near = model.interpolate(clip[:1], clip[2:], [0.5])[0, 0], (..., slice(80, 114), slice(90, 132))
+    assert psnr(made[near], clip[1][near]) > psnr((clip[0] + clip[2])[near] / 2, clip[1][near]) + 2
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.floats(0, 1))
+def test_any_size_and_time(model, height, width, t):
+    first, last = np.random.default_rng(0).integers(0, 256, (2, 1, height, width, 3), np.uint8)
+    made = model.interpolate(*(to_float(torch.from_numpy(frame)) for frame in (first, last)), [t])
+    assert made.shape == (1, 1, 3, height, width) and made.isfinite().all()
+
+
+def test_predict_reaches_any_time_and_names_bad_input(model):
+    frames = pan(11)
+    inputs = {"first": frames[:1], "last": frames[10:]}
+    made = model.predict(inputs, {"times": [0, 0.3, 1]})["frames"][0]
+    assert np.array_equal(made[::2], frames[::10])
+    assert np.abs(frames.astype(int) - made[1]).mean((1, 2, 3)).argmin() == 3
+    for wrong, message in (frames[0], "uint8 B×H×W×3"), (frames[:1] / 255, "float64"), (frames[:2], "differ"):
+        with pytest.raises(UserError, match=message):
+            model.predict(inputs | {"last": wrong}, {})
+
+
+def test_made_up_scenes_move_as_they_claim():
+    clips = torch.cat([texture(np.random.default_rng(seed), 64, 64) for seed in range(32)])
+    scenes, motion = layered_scenes(clips, Draws((0,), range(32), CPU))
+    errors = [(warp(scenes[:, 2:], motion, scale) - scenes[:, 1:2]).abs().median() for scale in (1, 0.5, 1.5)]
+    assert errors[0] < 0.7 * min(errors[1:])
+
+
+def test_a_workers_rows_give_their_share_of_the_gradient(model):
+    clips, learner = discs(np.random.default_rng(4), 3, [0, 0.5, 1]), new_model(model.config)
+    learner.load_state_dict(model.state_dict())
+
+    def gradient(rows):
+        loss = learner.losses(clips[rows.start : rows.stop], "level", Draws((0, 0), rows, CPU)).objectives["level"]
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss * len(rows), list(learner.parameters()))])
+
+    whole = gradient(range(3))
+    assert (gradient(range(1)) + gradient(range(1, 3)) - whole).norm() < 1e-3 * whole.norm()
+
+
+@pytest.mark.parametrize("device", ["meta", "cpu"])
+def test_a_step_waits_for_no_value_and_survives_autocast(device):
+    learner = new_model(preset("bmbc-small")).to(device)
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = learner.losses(torch.rand(2, 3, 3, 32, 32).to(device), "level", Draws((0,), range(2), learner.device))
+        made = learner.interpolate(*torch.rand(2, 1, 3, 20, 30).to(device), [0.3])
+    losses.objectives["level"].backward()
+    assert made.dtype == losses.objectives["level"].dtype == torch.float32
+    assert all(parameter.grad is not None for parameter in learner.parameters())
+
+
+def spans(frames, times):
+    for number, frame in enumerate(frames):
+        yield Span((frame.transpose(2, 0, 1),), 1.0, [(t, number + t) for t in times])
+
+
+def test_neighbouring_frames_reveal_acceleration(model):
+    wide = pan(1, 64, 200, 0)[0]
+    frames = np.stack([wide[:, i * i : i * i + 128] for i in range(7)])
+    streamed = dict(in_between(model, spans(frames[::2], [0.5])))[1.5][0].transpose(1, 2, 0)
+    alone = model.predict({"first": frames[2:3], "last": frames[4:5]}, {})["frames"][0, 0]
+    errors = [np.abs(made.astype(int) - frames[3])[:, 24:-24].mean() for made in (streamed, alone)]
+    assert errors[0] < 0.6 * errors[1]
+
+
+@pytest.mark.parametrize("name", ["bmbc-tiny", "bmbc-small"])
+def test_no_work_is_done_twice_and_few_frames_are_held(name, monkeypatch):
+    streamer, calls, read = new_model(preset(name)).eval(), [], []
+    for method in "study", "relate", "render":
+        real = getattr(streamer, method)
+        monkeypatch.setattr(streamer, method, lambda *a, m=method, f=real: calls.append(m) or f(*a))
+    frames = (read.append(None) or frame for frame in pan(24, 16, 16))
+    labels = []
+    for label, _ in in_between(streamer, spans(frames, [0, 0.25, 0.5])):
+        labels.append(label)
+        assert len(read) <= label + 18
+    assert labels == [number + t for number in range(24) for t in (0, 0.25, 0.5)]
+    assert [calls.count(method) for method in ("study", "relate", "render")] == [24, 23, 46]
