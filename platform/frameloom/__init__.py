@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 
 
 def load_model(uri: str | os.PathLike[str]) -> "VideoModel":
-    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion` or a model's folder, on a GPU if there is one."""
+    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion` or a folder. On a GPU, if there is one."""
     from .tracking.loading import load
 
     return load(os.fspath(uri))

@@ -62,6 +62,6 @@ def describe(error: ValidationError) -> str:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return [
         f"{name} was {before.get(name)}, now {now.get(name)}"
-        for name in before | now
+        for name in {**before, **now}
         if before.get(name) != now.get(name)
     ]

@@ -67,7 +67,8 @@ def head(s3_server, tmp_path_factory):
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}",
         }
         del environment["FRAMELOOM_HOME"]
-        ports = f"--port={port} --dashboard-port={dashboard} --dashboard-agent-listen-port={agent} --ray-client-server-port={client}"
+        ports = f"--port={port} --dashboard-port={dashboard}"
+        ports += f" --dashboard-agent-listen-port={agent} --ray-client-server-port={client}"
         with started(
             [bin / "python", *RAY, "start", "--head", "--block", *ports.split()], cwd=project, env=environment
         ):
@@ -82,7 +83,8 @@ def submit(head, *arguments, **options):
 
 @pytest.mark.timeout(600)
 def test_shard_submit_generate(head, footage, s3_server):
-    sharded = run_json([*FRAMELOOM, "shard", footage / "videos", "s3://bucket/squares", "--size", "64"], **head.options)
+    on_cluster = head.options | {"env": head.options["env"] | {"RAY_ADDRESS": head.address}}
+    sharded = run_json([*FRAMELOOM, "shard", footage / "videos", "s3://bucket/squares", "--size", "64"], **on_cluster)
     assert (sharded["videos"], sharded["frames"], sharded["rejected"]) == (10, 160, [])
 
     train = ["python", "jobs/train.py", "p2p-tiny", "--data", "s3://bucket/squares", "--name", "walk", "--workers", "2"]

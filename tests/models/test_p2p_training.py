@@ -10,7 +10,8 @@ from frameloom.models.catalog import preset
 from frameloom.models.p2p.losses import kept_steps, kl_divergence, training_losses
 from frameloom.models.p2p.recurrent import clock
 from support import plain_p2p
-from support.p2p import SVG, clips_for, gradients, small
+from support.models import gradients
+from support.p2p import SVG, clips_for, small
 
 KEPT = [1, 2, 5, 6]
 NETWORKS = ["paper", "skeleton", "warp"]

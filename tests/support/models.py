@@ -9,7 +9,8 @@ from torch import nn
 from frameloom.clips.spec import ClipSpec
 from frameloom.models.contract import Losses, VideoModel
 from frameloom.models.schedules import linear_decay
-from frameloom.models.spec import Stage, TrainConfig, Update
+from frameloom.models.spec import Plateau, Stage, TrainConfig, Update
+from frameloom.training.trainer import new_model
 
 
 class StagedConfig(TrainConfig):
@@ -26,9 +27,10 @@ class StagedConfig(TrainConfig):
             Update("generator", ("generator",), self.lr, linear_decay(0.5), max_grad_norm=0.5),
             Update("critic", ("critic",), 2 * self.lr, betas=(0.0, 0.99)),
         )
+        predicting = Update("predictor", ("predictor",), self.lr, plateau=Plateau(steps_per_epoch=1, patience=0))
         return (
             Stage("adversarial", ClipSpec(length=2, size=(8, 8)), self.batch_size, rivals, share=2),
-            Stage("predict", ClipSpec(length=4, size=(6, 6)), 3, (Update("predictor", ("predictor",), self.lr),)),
+            Stage("predict", ClipSpec(length=4, size=(6, 6)), 3, (predicting,)),
         )
 
     def validation(self):
@@ -71,3 +73,22 @@ def random_clips(spec, count, seed=0):
 def random_batches(stage, steps, rows):
     for step in steps:
         yield random_clips(stage.clips, stage.batch_size, step)[rows.start : rows.stop]
+
+
+def stirred(config, spread=0.1):
+    """The model in float64, with noise on its weights: layers that start at zero would hide what lies behind them."""
+    model, generator = new_model(config), torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(spread * torch.randn(parameter.shape, generator=generator))
+    return model.double()
+
+
+def gradients(model, objectives):
+    """Of each objective of the first stage, for the parts that it trains."""
+    found = {}
+    for update in model.config.stages()[0].updates:
+        parameters = [p for part in update.parts for p in model.get_submodule(part).parameters()]
+        parts = torch.autograd.grad(objectives[update.name], parameters, retain_graph=True)
+        found[update.name] = torch.cat([part.flatten() for part in parts])
+    return found

@@ -8,9 +8,9 @@ import torch.distributed as dist
 
 from frameloom.models.catalog import presets
 from frameloom.training.timeline import rows_of, timeline
-from frameloom.training.trainer import Trainer, new_model
+from frameloom.training.trainer import Trainer
 
-from .models import StagedConfig, random_batches
+from .models import StagedConfig, random_batches, stirred
 
 TINY = {name: preset.config for name, preset in presets().items() if name.endswith("-tiny")}
 
@@ -20,17 +20,14 @@ def gradients_and_terms():
     for name, config in (TINY | {"staged": StagedConfig(steps=9, batch_size=5, lr=0.01)}).items():
         config = config.model_copy(update={"batch_size": 5})  # two workers get two clips and three
         for stage, steps in timeline(config):
-            model = new_model(config)
-            generator = torch.Generator().manual_seed(0)
-            for parameter in model.parameters():  # layers that start at zero would hide the gradients behind them
-                parameter.data += 0.02 * torch.randn(parameter.shape, generator=generator)
+            model = stirred(config, 0.02).float()
             trainer = Trainer(config, model, torch.device("cpu"))
             rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
             terms = trainer.step(steps[0], next(random_batches(stage, steps, rows)))
             found[f"{name}/{stage.name}/terms"] = torch.stack(list(terms.values()))
             for update in stage.updates:
-                parameters = [p for part in update.parts for p in model.get_submodule(part).parameters()]
-                found[f"{name}/{stage.name}/{update.name}"] = torch.cat([p.grad.flatten() for p in parameters])
+                gradients = trainer.optimizers[update.name].gradients
+                found[f"{name}/{stage.name}/{update.name}"] = torch.cat([gradient.flatten() for gradient in gradients])
     return found
 
 

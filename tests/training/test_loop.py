@@ -7,9 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.errors import Diverged, UserError
+from frameloom.models.contract import Draws
+from frameloom.models.spec import Plateau
+from frameloom.models.tensors import to_float
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
+from frameloom.training.plateau import PlateauWatch
 from frameloom.training.timeline import rows_of, timeline
 from frameloom.training.trainer import Trainer, new_model
 from support.models import StagedConfig, random_batches
@@ -56,9 +60,6 @@ def test_each_stage_trains_its_own_parts_and_freezes_the_rest(tmp_path):
 
 
 def test_a_step_is_plain_adam_on_gradients_taken_at_the_same_weights():
-    from frameloom.models.contract import Draws
-    from frameloom.models.tensors import to_float
-
     trainer, plain, stage = (
         Trainer(CONFIG, new_model(CONFIG), torch.device("cpu")),
         new_model(CONFIG),
@@ -101,7 +102,7 @@ def test_asking_to_stop_saves_that_step(tmp_path, unbroken):
 def test_a_damaged_checkpoint_is_passed_over_aloud(tmp_path, unbroken):
     run_until(loop_in(tmp_path, checkpoint_every=2), 6)
     newest = max(tmp_path.iterdir())
-    newest.write_bytes(newest.read_bytes()[:-4] + bytes(4))
+    newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
     loop = loop_in(tmp_path)
     first, *_ = loop.run()
     assert first.step == 4
@@ -150,3 +151,15 @@ def test_workers_rows_make_up_the_batch_and_none_runs_short(workers, extra):
     parts = [rows_of(rank, workers, workers + extra) for rank in range(workers)]
     assert [row for part in parts for row in part] == list(range(workers + extra))
     assert all(parts)
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=20), st.integers(0, 3))
+def test_a_plateau_lowers_the_rate_as_pytorchs_scheduler_does(epochs, patience):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0)
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=patience, eps=0)
+    watch = PlateauWatch(Plateau(2, patience), torch.zeros(()))
+    for epoch, loss in enumerate(epochs):
+        for step, share in enumerate((0.25, 0.75), 2 * epoch):
+            watch.observe(torch.tensor(loss * share), step)
+        scheduler.step(loss)
+        assert float(watch.state["factor"]) == pytest.approx(optimizer.param_groups[0]["lr"], rel=1e-5, abs=0)

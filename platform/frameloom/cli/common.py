@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import tyro
+from tyro import _errors
 
 from ..errors import UserError, suggest
 
@@ -23,22 +24,39 @@ def parse(arguments: type[T], argv: list[str], command: str) -> T:
     def run(argv: list[str]) -> T:
         return tyro.cli(arguments, args=argv, prog=f"frameloom {command}", config=(tyro.conf.FlagCreatePairsOff,))
 
+    def refuse(event: _errors.ParseErrorEvent) -> None:
+        """tyro would draw a box of many lines."""
+        with contextlib.redirect_stdout(io.StringIO()) as help_text, contextlib.suppress(SystemExit):
+            run(["--help"])
+        flags = set(re.findall(r"--\w[\w.-]*\w", help_text.getvalue()))
+        for flag in (word.partition("=")[0].replace("_", "-") for word in argv if word.startswith("--")):
+            if flag not in flags:
+                prefixed = [known for known in flags if known.endswith(f".{flag[2:]}")]
+                raise UserError(f"There is no flag {flag}. {suggest(flag, prefixed or flags)}")
+        raise UserError(f"{_cause(event)}. See `frameloom {command} --help`.")
+
     if "-h" in argv or "--help" in argv:
-        run(["--help"])
-    with contextlib.redirect_stderr(io.StringIO()) as complaint, contextlib.suppress(SystemExit):
+        return run(["--help"])
+    with _errors.on_parse_error(refuse):
         return run(argv)
 
-    # tyro draws its complaint in a box of many lines. A job's log is better served by one.
-    with contextlib.redirect_stdout(io.StringIO()) as help_text, contextlib.suppress(SystemExit):
-        run(["--help"])
-    flags = set(re.findall(r"--\w[\w.-]*\w", help_text.getvalue()))
-    for flag in (word.partition("=")[0].replace("_", "-") for word in argv if word.startswith("--")):
-        if flag not in flags:
-            prefixed = [known for known in flags if known.endswith(f".{flag[2:]}")]
-            raise UserError(f"There is no flag {flag}. {suggest(flag, prefixed or flags)}")
-    plain = re.sub(r"\x1b\[[\d;]*m", "", complaint.getvalue()).partition("\n")[2]
-    cause = " ".join(re.split(r"[─-]{5,}", plain)[0].replace("│", " ").split())
-    raise UserError(f"{cause.rstrip('.')}. See `frameloom {command} --help`.")
+
+def _cause(event: _errors.ParseErrorEvent) -> str:
+    def name(argument: Any) -> str:
+        return argument.field.extern_name.upper() if argument.is_positional() else argument.lowered.name_or_flags[-1]
+
+    match event:
+        case _errors.MissingArgs():
+            return "Give " + " and ".join(name(missing.arg) for missing in event.missing_arguments)
+        case _errors.UnrecognizedArgs():
+            return f"Did not expect {' '.join(event.tokens)}"
+        case _errors.InvalidChoice():
+            return f"{name(event.argument)} is one of {', '.join(event.choices)}; not {event.value}"
+        case _errors.BadValue():
+            return f"{name(event.argument)} needs a value"
+        case _errors.InstantiationFailure() if event.argument:
+            return f"{name(event.argument)} takes {str(event.argument.lowered.metavar).replace('{None}|', '')}"
+    return "The arguments do not fit together"
 
 
 def emit(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:

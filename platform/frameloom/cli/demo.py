@@ -78,7 +78,7 @@ def _shard(source: str, name: str | None = None) -> "Dataset":
     import hashlib
 
     from ..datasets.ingest import ingest
-    from ..datasets.recipes import Recipe
+    from ..datasets.recipe import Recipe
     from ..storage import absolute_url
 
     name = name or f"demo-{hashlib.sha256(absolute_url(source).encode()).hexdigest()[:8]}"

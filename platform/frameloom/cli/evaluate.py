@@ -79,7 +79,7 @@ def _text(uri: str, report: "Report") -> str:
     def cell(predictor: str, name: str) -> str:
         if name not in predictors[predictor]:
             return ""
-        interval = report.intervals[predictor][name]
+        interval = report.intervals[predictor].get(name)
         return f"{predictors[predictor][name]:.4g}" + ("" if interval is None else f" ±{interval:.2g}")
 
     protocols = ", ".join(f"{one['name']} ({one['clips']} clips × {one['samples']})" for one in report.protocols)
@@ -89,8 +89,9 @@ def _text(uri: str, report: "Report") -> str:
             ["", *predictors], [[name, *(cell(predictor, name) for predictor in predictors)] for name in report.metrics]
         ),
     ]
+    parts += [f"{name} is unavailable. {reason}" for name, reason in report.unavailable.items()]
     curves = [
-        [f"{name}, {predictor}", " ".join(f"{value:8.3g}" for value in values)]
+        [f"{name}, {predictor}", " ".join(f"{value:8.3g}" for value in values[:: -(-len(values) // 12)])]
         for predictor, own in report.curves.items()
         for name, values in own.items()
         if "/" not in name and any(values)

@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": "Score models on held-out clips, beside trivial baselines",
     "generate": "Make a clip that passes through the given pictures",
     "interpolate": "Raise a video's frame rate, or slow it down",
+    "animate": "Move a still picture like a driving video",
     "demo": "Shard, train and show results, on sample footage or your own",
 }
 

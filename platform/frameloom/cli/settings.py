@@ -52,7 +52,7 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config", nargs="?")
     path = early.parse_known_args(argv)[0].config
-    written = _read_yaml(Path(path)) if path else {}
+    written = read_yaml(Path(path)) if path else {}
     search, named = written.pop("search", None), written.pop("preset", None)
     name = argv[0] if argv and not argv[0].startswith("-") else named
     if name is None:
@@ -88,7 +88,7 @@ def _unchecked(config: BaseModel) -> BaseModel:
     return create_model("Settings", __config__=ConfigDict(frozen=True), **fields).model_construct()
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
     class Loader(yaml.SafeLoader):

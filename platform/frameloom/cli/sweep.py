@@ -74,5 +74,6 @@ def _text(swept: "Swept", objective: "Objective") -> str:
     ]
     return (
         f"{table(header, rows)}\n\nEarly stopping saved {swept.steps_saved:.0%} of the steps. "
-        f"Registered trial {swept.best.number} as {swept.model}.\nIts settings, for `train --config`: {swept.config_file}"
+        f"Registered trial {swept.best.number} as {swept.model}.\n"
+        f"Its settings, for `train --config`: {swept.config_file}"
     )

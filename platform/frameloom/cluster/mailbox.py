@@ -23,7 +23,7 @@ class Mailbox:
     def start(cls) -> Any:
         """On the caller's node, so that it outlives any other."""
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        return ray.remote(num_cpus=0, scheduling_strategy=here)(cls).remote()
+        return ray.remote(cls).options(num_cpus=0, scheduling_strategy=here).remote()
 
     def post(self, message: Message) -> bool:
         self._messages.append(message)

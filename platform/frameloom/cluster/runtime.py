@@ -16,7 +16,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants
 from ray._private.node import Node
 
 from ..config import home
@@ -77,6 +77,7 @@ def connect() -> Iterator[Cluster]:
     os.environ["FRAMELOOM_HOME"] = str(home())  # workers run in other folders
     # Under `uv run`, Ray would upload the current folder and build an environment for every worker.
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    auto_init_hook.enable_auto_connect = False  # or a straggling thread could start a Ray without these safeguards
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "local"

@@ -20,6 +20,7 @@ from ray.exceptions import RayTaskError
 
 from ..clips.spec import ClipSpec
 from ..datasets.dataset import open_dataset
+from ..datasets.loader import Clips
 from ..errors import UserError
 from ..models.spec import Stage
 from .placement import Placement
@@ -91,10 +92,10 @@ def _pieces(steps: range, size: int) -> list[range]:
 
 
 @functools.lru_cache(maxsize=4)
-def _clips(dataset: str, spec: ClipSpec) -> Any:
+def _clips(dataset: str, spec: ClipSpec) -> Clips:
     return open_dataset(dataset).clips(spec, "train")
 
 
 def _read(dataset: str, spec: ClipSpec, seed: int, batch_size: int, rows: range, steps: range) -> list[pa.Table]:
-    batches = np.stack(list(_clips(dataset, spec).batches(seed, steps, batch_size, rows)))
+    batches = _clips(dataset, spec).stacked(seed, steps, batch_size, rows)
     return [pa.table({"batch": pa.FixedShapeTensorArray.from_numpy_ndarray(batches)})]

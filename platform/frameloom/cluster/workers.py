@@ -24,6 +24,7 @@ from .job import Job
 from .mailbox import Mailbox, Message
 from .process_group import OneMachine
 from .runtime import ray_storage
+from .stream import Stream
 
 log = logging.getLogger(__name__)
 MAX_RESTARTS = 3
@@ -35,7 +36,8 @@ class _Trainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         # Each of the two starts a process. Workers make their own datasets, and are asked to stop, never killed.
         unneeded = (DatasetsCallback, PlacementGroupCleanerCallback)
-        return [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unneeded)]
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [callback for callback in callbacks if not isinstance(callback, unneeded)]
 
 
 def run_on_workers(
@@ -91,6 +93,9 @@ def _attempt(job: Job, num_workers: int, stop_wanted: Callable[[], bool]) -> Gen
             run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=path, storage_filesystem=filesystem),
         )
         fitted, heard, complain_at = _in_background(trainer.fit), False, time.monotonic() + SECONDS_BEFORE_WAITING_ALOUD
+        # One clip, read while the workers start, brings Ray Data's processes up. They will report any fault.
+        stream = Stream(job.dataset, job.config.seed, placement)
+        warmed = _in_background(lambda: list(stream(job.config.stages()[0], range(1), range(1))))
         try:
             while True:
                 ended = fitted.done()
@@ -109,6 +114,7 @@ def _attempt(job: Job, num_workers: int, stop_wanted: Callable[[], bool]) -> Gen
             mailbox.collect.remote(True)
             fitted.exception()  # waits until Ray Train has given the workers' reservation back
             raise
+        warmed.exception()
         fitted.result()
 
 
@@ -133,8 +139,9 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
 
 
 def _work(job: Job, mailbox: Any) -> None:
-    stopping = False
+    stopping = threading.Event()
     if ray.train.get_context().get_world_rank() == 0:
         mailbox.post.remote(ray.util.get_current_placement_group())
-    for event in job.run(lambda: stopping):
-        stopping = ray.get(mailbox.post.remote(event))
+    for event in job.run(stopping.is_set):
+        if ray.get(mailbox.post.remote(event)):
+            stopping.set()

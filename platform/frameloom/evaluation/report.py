@@ -26,6 +26,8 @@ class Report:
     """By predictor: half the width of each metric's 95% interval over clips."""
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """By predictor: means through time."""
+    unavailable: dict[str, str] = field(default_factory=dict)
+    """Metrics that could not be measured, with the reason."""
     protocols: list[dict[str, object]] = field(default_factory=list)
 
 
@@ -55,6 +57,8 @@ def evaluate(
                     raise RunError(f"The {predictor}'s {prefix}{name} is not finite.")
                 means[prefix + name] = float(values.mean())
                 report.intervals.setdefault(predictor, {})[prefix + name] = half_width(values)
+            means |= {prefix + name: value for name, value in own.pooled.items()}
+            report.unavailable |= {prefix + name: reason for name, reason in own.unavailable.items()}
             for name, curves in own.curves.items():
                 report.curves.setdefault(predictor, {})[prefix + name] = curves.mean(0).tolist()
         count = len(next(iter(scores[MODEL].metrics.values())))

@@ -9,7 +9,7 @@ from .score import MODEL, score
 
 def validate(dataset: Dataset, model: VideoModel, step: int) -> Event:
     batches = held_out_batches(model, dataset, "val")
-    metrics = {}
+    metrics: dict[str, float] = {}
     for predictor, scores in score(model, model.config.validation(), batches).items():
         prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"
         metrics |= {prefix + name: value for name, value in scores.means().items()}

@@ -58,6 +58,10 @@ class Scores:
     """Name to B values."""
     curves: Mapping[str, Tensor] = field(default_factory=dict)
     """Name to B×steps values through time."""
+    features: Mapping[str, Tensor] = field(default_factory=dict)
+    """Rows that are gathered over all clips, for `VideoModel.pool`."""
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+    """Metrics that could not be measured, with the reason."""
 
 
 class VideoModel(nn.Module, ABC):
@@ -91,6 +95,10 @@ class VideoModel(nn.Module, ABC):
     @abstractmethod
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         """Scores on held-out clips: the model's under `model`, and each trivial baseline's under its own name."""
+
+    def pool(self, features: Mapping[str, Tensor]) -> dict[str, float]:
+        """Metrics of the whole set, such as a Fréchet distance, from one predictor's gathered `Scores.features`."""
+        return {}
 
     @abstractmethod
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:

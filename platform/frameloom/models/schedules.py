@@ -11,3 +11,8 @@ def linear_decay(start: float, warm_up: float = 0.0) -> Callable[[float], float]
         return min(rising, (1 - progress) / (1 - start))
 
     return factor
+
+
+def drop_at(point: float) -> Callable[[float], float]:
+    """A tenth from `point` on."""
+    return lambda progress: 1.0 if progress < point else 0.1

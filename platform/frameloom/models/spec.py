@@ -19,6 +19,14 @@ def constant(progress: float) -> float:
 
 
 @dataclass(frozen=True)
+class Plateau:
+    """The rate falls to a tenth once the objective has gone more than `patience` epochs without a new low."""
+
+    steps_per_epoch: int
+    patience: int
+
+
+@dataclass(frozen=True)
 class Update:
     """One AdamW optimiser: its `parts` receive the gradient of the objective called `name`, and of nothing else.
 
@@ -34,6 +42,7 @@ class Update:
     betas: tuple[float, float] = (0.9, 0.999)
     weight_decay: float = 0.0
     max_grad_norm: float | None = None
+    plateau: Plateau | None = None
 
 
 @dataclass(frozen=True)

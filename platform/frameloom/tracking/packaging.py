@@ -26,7 +26,7 @@ def package(model: VideoModel, destination: Path) -> None:
     specs = [
         TensorSpec(array.dtype, (-1,) * (array.ndim - 1) + array.shape[-1:], name) for name, array in inputs.items()
     ]
-    signature = ModelSignature(Schema(specs), params=ParamSchema([_param(*item) for item in params.items()]))
+    signature = ModelSignature(Schema([*specs]), params=ParamSchema([_param(*item) for item in params.items()]))
     with tempfile.TemporaryDirectory() as scratch:
         folder, source = Path(scratch, "model"), Path(scratch, "source")
         save_model(model, folder)

@@ -76,7 +76,7 @@ def download(uri: str, folder: Path) -> Path:
     """The folder that `models.store.read_model` takes."""
     from .packaging import MODEL_FOLDER
 
-    source = resolve(uri).source
+    source = str(resolve(uri).source)
     with explained(), storage.explained(source):
         return Path(get_artifact_repository(source, tracking_uri()).download_artifacts(MODEL_FOLDER, str(folder)))
 

@@ -6,53 +6,68 @@ import torch
 from torch import Tensor, nn
 
 from ..models.spec import Update
+from .plateau import PlateauWatch
 from .team import Team
 
 
 class Optimizer:
-    """Gradients live in one flat buffer, so that workers exchange them in a single message."""
+    """Calls PyTorch's fused kernel itself: `torch.optim` imports the compiler, which costs every worker seconds."""
 
     def __init__(self, model: nn.Module, update: Update) -> None:
-        self._parameters = {
+        named = {
             f"{part}.{name}": parameter
             for part in update.parts
             for name, parameter in model.get_submodule(part).named_parameters()
         }
-        self.parameters = list(self._parameters.values())
-        sizes = [parameter.numel() for parameter in self.parameters]
-        self._flat = self.parameters[0].new_zeros(sum(sizes))
-        # Fused AdamW walks memory blindly: gradients and moments must be laid out like their parameter.
-        self._gradients = [
+        self.parameters: list[Tensor] = list(named.values())
+        first, sizes = self.parameters[0], [parameter.numel() for parameter in self.parameters]
+        # Workers exchange all the gradients, and the loss, in a single message.
+        self._message = first.new_zeros(sum(sizes) + 1)
+        self._flat, self._loss = self._message[:-1], self._message[-1]
+        # The kernel walks memory blindly: gradients and moments must be laid out like their parameter.
+        self.gradients = [
             piece.as_strided(parameter.shape, parameter.stride())
             for piece, parameter in zip(self._flat.split(sizes), self.parameters, strict=True)
         ]
-        self._adam = torch.optim.AdamW(self.parameters, fused=self._flat.device.type in ("cpu", "cuda"))
+        self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
+        self._steps = torch.zeros((), device=first.device)
+        self._watch = PlateauWatch(update.plateau, first) if update.plateau else None
+
+        self.state: dict[str, Tensor] = {"steps": self._steps}
+        for name, mean, square in zip(named, self._means, self._squares, strict=True):
+            self.state |= {f"mean/{name}": mean, f"square/{name}": square}
+        if self._watch:
+            self.state |= {f"plateau/{name}": value for name, value in self._watch.state.items()}
 
     def differentiate(self, objective: Tensor, *, keep_graph: bool) -> None:
         gradients = torch.autograd.grad(objective, self.parameters, retain_graph=keep_graph, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)
+        torch._foreach_copy_(self.gradients, gradients)
+        self._loss.copy_(objective.detach())
 
-    def step(self, update: Update, progress: float, team: Team) -> None:
-        team.add_up(self._flat)
+    @torch.no_grad()
+    def step(self, update: Update, step: int, steps: int, team: Team) -> None:
+        """`step` counts from the first of the stage's `steps`."""
+        team.add_up(self._message)
         if update.max_grad_norm is not None:
             self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
-        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
-            parameter.grad = gradient
-        self._adam.param_groups[0].update(
-            lr=update.lr * update.schedule(progress), betas=update.betas, weight_decay=update.weight_decay
+        torch._fused_adamw_(
+            self.parameters,
+            self.gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._steps.add_(1)] * len(self.parameters),
+            lr=update.lr * update.schedule(step / steps) * (self._watch.state["factor"] if self._watch else 1),
+            beta1=update.betas[0],
+            beta2=update.betas[1],
+            weight_decay=update.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
         )
-        self._adam.step()
-
-    def state(self) -> dict[str, Tensor]:
-        return {
-            f"{name}/{key}": value
-            for name, parameter in self._parameters.items()
-            for key, value in self._adam.state.get(parameter, {}).items()
-        }
+        if self._watch:
+            self._watch.observe(self._loss, step)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for path, value in state.items():
-            name, key = path.split("/")
-            parameter = self._parameters[name]
-            restored = value.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(value)
-            self._adam.state[parameter][key] = restored
+        for name, value in self.state.items():
+            value.copy_(state[name])

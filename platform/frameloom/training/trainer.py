@@ -29,7 +29,7 @@ class Trainer:
         self.model = place(model, device)
         self._timeline = timeline(config)
         updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
-        self._optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}
+        self.optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}
         self._entered: Stage | None = None
 
     def step(self, number: int, batch: np.ndarray | Tensor) -> dict[str, Tensor]:
@@ -45,9 +45,9 @@ class Trainer:
         weight = len(rows) / stage.batch_size
         for update in stage.updates:
             objective = losses.objectives[update.name] * weight
-            self._optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[-1])
+            self.optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[-1])
         for update in stage.updates:
-            self._optimizers[update.name].step(update, (number - steps.start) / len(steps), self.team)
+            self.optimizers[update.name].step(update, number - steps.start, len(steps), self.team)
 
         terms = torch.stack([term.detach().float() for term in losses.terms.values()]) * weight
         self.team.add_up(terms)
@@ -68,13 +68,13 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """All that a checkpoint needs: data and noise follow from the step's number."""
         state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
-        for name, optimizer in self._optimizers.items():
-            state |= {f"optimizer/{name}/{key}": value for key, value in optimizer.state().items()}
+        for name, optimizer in self.optimizers.items():
+            state |= {f"optimizer/{name}/{key}": value for key, value in optimizer.state.items()}
         return state
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self.model.load_state_dict(section(state, "model/"))
-        for name, optimizer in self._optimizers.items():
+        for name, optimizer in self.optimizers.items():
             optimizer.restore(section(state, f"optimizer/{name}/"))
 
 

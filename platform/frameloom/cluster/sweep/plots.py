@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import optuna
 from matplotlib.figure import Figure
@@ -12,7 +13,7 @@ from .search import study_of
 from .space import Space
 from .trials import Trial
 
-MARKS = {"completed": {"marker": "o", "s": 45}, "pruned": {"marker": "x", "s": 30}}
+MARKS: dict[str, dict[str, Any]] = {"completed": {"marker": "o", "s": 45}, "pruned": {"marker": "x", "s": 30}}
 
 
 def plots(config: TrainConfig, space: Space, trials: list[Trial]) -> dict[str, Image.Image]:
@@ -22,7 +23,7 @@ def plots(config: TrainConfig, space: Space, trials: list[Trial]) -> dict[str, I
         "importance.png": _importance(config, space, trials),
         "trade-off.png": _trade_off(config, trials),
     }
-    pictures = {}
+    pictures: dict[str, Image.Image] = {}
     for name, figure in figures.items():
         if figure is not None:
             figure.savefig(png := io.BytesIO(), format="png", dpi=110)

@@ -6,6 +6,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from ...fields import fields_of
@@ -35,7 +36,7 @@ def study_of(config: TrainConfig, space: Space, trials: list[Trial]) -> optuna.S
         warnings.simplefilter("ignore")
         seed = (config.seed + 7919 * len(trials)) % 2**32
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed, constant_liar=True)
-    direction = "maximize" if config.objective().higher_is_better else "minimize"
+    direction = StudyDirection.MAXIMIZE if config.objective().higher_is_better else StudyDirection.MINIMIZE
     study = optuna.create_study(sampler=sampler, direction=direction)
     for trial in trials:
         # A trial that diverged counts as pruned before its first score, which ranks it last.

@@ -1,5 +1,7 @@
 """Ray Tune, wired to the ledger."""
 
+import contextlib
+import io
 import logging
 import os
 import time
@@ -42,6 +44,7 @@ def run_trials(
     os.environ.update(SETTINGS)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
+        contextlib.redirect_stdout(io.StringIO()),  # Tune prints even when told not to
         ray_storage(ledger.folder, multi_node=placement.multi_node) as (path, filesystem),
         Progress("trials", ledger.left + sum(trial.ended for trial in ledger.trials)) as progress,
     ):

@@ -47,7 +47,8 @@ class Animator(nn.Module):
         changes = (maps.movedim(1, -1).unflatten(0, (-1, each)) - source.maps.movedim(1, -1)[:, None]).flatten(0, 1)
         changes = changes.movedim(-1, 1)
         motion = self.motion(source.levels[0], source.points.repeated(each).mean - driving.mean, changes)
-        return Frames(*self.generator(source.levels, motion.flow, changes), motion, maps)
+        pictures, warped = self.generator(source.levels, motion.flow, changes)
+        return Frames(pictures, warped, motion, maps)
 
     def pair_losses(self, pairs: Tensor) -> Losses:
         """One pass serves both sides: the trainer differentiates each objective for its own parts only."""

@@ -27,7 +27,6 @@ def _published(
 
 
 # fmt: off
-_QUICK = {"group_blocks": 0, "map_divisor": 1, "from_warp": True, "field_resize": "bilinear"}
 _WIDE = {"max_width": 1024}
 
 PRESETS = {
@@ -47,7 +46,8 @@ PRESETS = {
             steps=3000, batch_size=8, lr=3e-3, lr_drop=None, test_clips=48,
             model=MonkeyNetModelConfig(
                 motion_size=32, width=8, max_width=64, motion_depth=4, depth=4, residual_blocks=0, critic_blocks=0,
-                coarse_weight=10, predictor_width=128, **_QUICK,
+                coarse_weight=10, predictor_width=128,
+                group_blocks=0, map_divisor=1, from_warp=True, field_resize="bilinear",
             ),
             augment=Augmentation(hue=0.5),
             predictor=PredictorTraining(share=0.05, frames=16, batch_size=8, lr=3e-3),

@@ -119,7 +119,6 @@ def _double(fields: Tensor) -> Tensor:
 
 
 def _compose(ends: Tensor, fields: Tensor, times: Tensor) -> Tensor:
-    """`times` never reaches 1, so the last frame is generated like any other and arriving has to be learned."""
     groups = len(fields)
     motion, detour, logit, residual = fields.split([2, 2, 1, 3], 2)
     axis = torch.linspace(-1, 1, SIZE, dtype=fields.dtype, device=fields.device)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..contract import Losses
+from ..layers.losses import coarse_error
 from ..tensors import to_device
 from .network import Network
 from .recurrent import clock, sample
@@ -65,7 +66,7 @@ def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor)
     }
     main = terms["reconstruction"] + settings.beta * terms["kl"] + settings.alpha_align * terms["align"]
     if settings.coarse_weight:
-        terms["coarse"] = _coarse_error(frames - targets) * count
+        terms["coarse"] = coarse_error((frames - targets).flatten(0, 1)) * count
         main = main + settings.coarse_weight * terms["coarse"]
     for_prior = terms["kl"]
     if settings.alpha_cpc:
@@ -75,12 +76,6 @@ def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor)
     # Sums over time are logged per kept step, so that runs with other lengths and skip rates compare.
     logged = {name: term if name == "cpc" else term / count for name, term in terms.items()}
     return Losses({"main": main, "prior": for_prior}, logged)
-
-
-def _coarse_error(difference: Tensor) -> Tensor:
-    """The error of blurred frames, which still pulls on a flow that is many pixels out."""
-    blurred = F.avg_pool2d(difference.flatten(0, 1), 4)
-    return blurred.square().mean() + 2 * F.avg_pool2d(blurred, 3, 1).square().mean()
 
 
 def _pick(steps: Tensor, indices: list[int]) -> Tensor:

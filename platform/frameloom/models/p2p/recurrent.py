@@ -33,7 +33,10 @@ def sample(gaussian: Tensor, noise: Tensor) -> Tensor:
 
 
 def clock(steps: Sequence[int]) -> np.ndarray:
-    """For each step of a clip that ends on the last one: the time left, the gap just crossed, and its position."""
+    """For each step of a clip that ends on the last one: the time left, the gap just crossed, and its position.
+
+    The position stops just short of 1, so that a decoder that blends by it still has to learn to arrive.
+    """
     times, last = np.array(steps, np.float64), steps[-1]
     left, gaps = (last - times + 1) / last, np.diff(times, prepend=0) / last
-    return np.stack([left, gaps, (times + 0.5) / (last + 1)], -1)
+    return np.stack([left, gaps, times / (last + 0.2)], -1)

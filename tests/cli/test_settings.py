@@ -1,0 +1,111 @@
+import subprocess
+import sys
+
+import pytest
+
+from frameloom.cli.main import COMMANDS
+from support.servers import ROOT, free_ports
+
+YAML = "steps: 7\nlr: 1e-4\nmodel:\n  beta: 2e-5\n  alpha_cpc: 10\n"
+
+
+def test_flags_beat_the_file_which_beats_the_preset(cli, data, tmp_path):
+    (tmp_path / "run.yaml").write_text(YAML)
+    flags = ["--config", tmp_path / "run.yaml", "--model.alpha-cpc", "1e3", "--model.mirror", "--dry-run"]
+    config = cli.json("train", "p2p-tiny", "--data", data, *flags)["config"]
+    assert (config["steps"], config["lr"], config["batch_size"]) == (7, 1e-4, 4)
+    assert (config["model"]["beta"], config["model"]["alpha_cpc"], config["model"]["mirror"]) == (2e-5, 1000, True)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        YAML.encode("utf-8-sig"),
+        YAML.encode("utf-16"),
+        YAML.replace("\n", "\r\n").encode(),
+        b"---\n# mine\nsteps: '7'\nlr: .0001\nmodel.beta: 2.0E-5\nmodel.alpha-cpc: 10.\n",
+    ],
+)
+def test_a_file_as_editors_save_it_reads_the_same(cli, data, tmp_path, saved):
+    def read(content):
+        (tmp_path / "run.yaml").write_bytes(content)
+        return cli.json("train", "p2p-tiny", "--data", data, "--config", tmp_path / "run.yaml", "--dry-run")
+
+    assert read(saved) == read(YAML.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model:\n  alpha_cpx: 1", "Did you mean model.alpha_cpc?"),
+        ("beta: 1", "Did you mean model.beta?"),
+        ("steps: 1\nsteps: 2", "line 2: steps is set twice"),
+        ("model.beta: 1\nmodel: {beta: 2}", "model.beta is set twice"),
+        ("model:\n\tbeta: 1", "line 2"),
+        ("lr: 0,001", "lr is '0,001'"),
+        ("lr: .nan", "finite"),
+        ("steps: yes", "not a switch"),
+        ("- steps", "name: value"),
+        ("steps: !!python/object/apply:os.getpid []", "not valid YAML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(cli, data, tmp_path, text, message):
+    (tmp_path / "run.yaml").write_text(text)
+    assert message in cli.refusal("train", "p2p-tiny", "--data", data, "--config", tmp_path / "run.yaml")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train p2p-smal --data DATA", "Did you mean p2p-small?"),
+        ("train p2p-tiny --data DATA --model.alpha_cpx 1", "Did you mean --model.alpha-cpc?"),
+        ("train p2p-tiny --data DATA --beta 1", "Did you mean --model.beta?"),
+        ("train p2p-tiny --data DATA --steps many", "--steps"),
+        ("train p2p-tiny --data DATA --model.p-skip 1.5", "model.p_skip is 1.5"),
+        ("train p2p-tiny", "--data"),
+        ("train --data DATA", "Name a preset"),
+        ("train p2p-tiny --data nowhere", "nowhere"),
+        ("train p2p-tiny --data DATA --workers 5", "from 1 to 4"),
+        ("train p2p-tiny --data DATA --name ../up", "letters"),
+        ("train p2p-weizmann --data DATA", "18"),
+        ("train p2p-human36m --data DATA", "skeleton"),
+        ("sweep p2p-tiny --data DATA --trials 0", "--trials"),
+    ],
+)
+def test_a_mistake_on_the_command_line_is_named(cli, data, words, message):
+    assert message in cli.refusal(*words.replace("DATA", data).split())
+
+
+@pytest.mark.parametrize(
+    ("variable", "form"), [("MLFLOW_TRACKING_URI", "http://me:hunter2@127.0.0.1:{}"), ("RAY_ADDRESS", "127.0.0.1:{}")]
+)
+def test_a_server_that_is_not_there_is_named(cli, data, monkeypatch, variable, form):
+    monkeypatch.setenv(variable, form.format(*free_ports(1)))
+    message = cli.refusal("train", "p2p-tiny", "--data", data)
+    assert variable in message
+    assert "hunter2" not in message
+
+
+def test_wrong_credentials_for_the_checkpoints_are_named(cli, data, s3, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert "AWS_SECRET_ACCESS_KEY" in cli.refusal("train", "p2p-tiny", "--data", data, "--storage", s3)
+
+
+def test_help_imports_nothing_heavy():
+    program = f"""
+import contextlib, sys
+from frameloom.cli.main import main
+for words in [[command] for command in {list(COMMANDS)}] + [["train", "p2p-small"]]:
+    with contextlib.suppress(SystemExit):
+        main([*words, "--help"])
+sys.exit(" ".join({{"torch", "ray", "mlflow", "av", "numpy"}} & sys.modules.keys()) or None)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "--model.alpha-cpc" in done.stdout
+
+
+def test_the_source_root_is_no_package():
+    """It would hide the standard library's `platform`."""
+    assert not (ROOT / "platform" / "__init__.py").exists()
