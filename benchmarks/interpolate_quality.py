@@ -2,7 +2,8 @@
 
     python benchmarks/interpolate_quality.py MODEL CLIP [CLIP...]
 
-A clip is a video or a folder of frames. Figures are RGB PSNR, averaged over frames. Frames at a cut are left out.
+A clip is a video or a folder of frames. Both tools read one lossless file in the clip's own YUV format and write
+another, so neither pays for a conversion. Figures are RGB PSNR, averaged over frames. Frames at a cut are left out.
 """
 
 import argparse
@@ -10,41 +11,56 @@ import itertools
 import subprocess
 import tempfile
 from fractions import Fraction
+from pathlib import Path
 
+import av
 import numpy as np
 
 import frameloom
 from frameloom.interpolation import interpolate_video
-from frameloom.media.cuts import mark_cuts
+from frameloom.media.cuts import SIDE, mark_cuts
+from frameloom.media.mp4 import Mp4Options, open_mp4
+from frameloom.media.planes import Encodable
 from frameloom.media.reader import open_video
 from frameloom.media.retiming import Retiming
-from frameloom.media.stills import Stills
 from frameloom.models.tensors import tune_host
 
-
-def by_model(model, kept):
-    with tempfile.TemporaryDirectory() as folder:
-        video = Stills("clip", ((frame, 0) for frame in kept))
-        interpolate_video(model, video, f"{folder}/out.npy", Retiming(Fraction(25), factor=2))
-        return np.load(f"{folder}/out.npy")[1:-1:2]
+RATE = Fraction(25)
 
 
-def by_ffmpeg(kept):
-    """In full-range 4:4:4, the finest format that the filter takes. It swallows two frames, so two are added."""
-    count, height, width, _ = kept.shape
-    command = (
-        f"ffmpeg -v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r 25 -i - "
-        "-sws_flags accurate_rnd+full_chroma_int -vf format=yuvj444p,minterpolate=fps=50:mi_mode=mci "
-        "-f rawvideo -pix_fmt rgb24 -"
-    )
-    padded = np.concatenate([kept, kept[-1:], kept[-1:]])
-    made = subprocess.run(command.split(), input=padded.tobytes(), stdout=subprocess.PIPE, check=True).stdout
-    return np.frombuffer(made, np.uint8).reshape(-1, height, width, 3)[1 : 2 * count - 2 : 2]
+def compare(model, path, limit, folder):
+    """Mean PSNR of the blend, ffmpeg and the model."""
+    with open_video(path) as video:
+        frames = [frame for _, frame in itertools.islice(video.pictures(), limit)]
+    form = Encodable(frames[0])
+    frames = [form.conform(frame) for frame in frames]
+    cuts = np.array([is_cut for is_cut, _ in mark_cuts(frames, lambda frame: form.thumbnail(frame, SIDE))])
+    kept, truth, scored = frames[::2], frames[1:-1:2], ~(cuts[1:-1:2] | cuts[2::2])
 
+    source, ours, theirs = (str(folder / name) for name in ("in.mp4", "ours.mp4", "theirs.mp4"))
+    with open_mp4(Path(source), RATE, Mp4Options(crf=0)) as write:
+        for number, frame in enumerate(kept):
+            write(frame, number / RATE, (number + 1) / RATE)
+    with open_video(source) as video:
+        interpolate_video(model, video, ours, Retiming(RATE, factor=2), crf=0)
+    filters = "tpad=stop=2:stop_mode=clone,minterpolate=fps=50:mi_mode=mci"  # it swallows the last two frames
+    ffmpeg = ["ffmpeg", "-v", "error", "-nostdin", "-y", "-i", source, "-vf", filters]
+    subprocess.run([*ffmpeg, "-qp", "0", "-preset", "ultrafast", theirs], check=True)
 
-def psnr(made, truth):
-    errors = [np.square(a.astype(np.float32) - b).mean() for a, b in zip(made, truth, strict=True)]
-    return 10 * np.log10(255**2 / np.maximum(errors, 255**2 * 1e-10))
+    def new_frames(file):
+        with av.open(file) as container:
+            return [form.split(frame, yuv=True) for frame in container.decode(video=0)][1 : 2 * len(truth) : 2]
+
+    def psnr(planes, frame):
+        (made,), (true,) = (form.split(one, yuv=False) for one in (form.join(planes), frame))
+        return -10 * np.log10(max(np.square((made.astype(np.float32) - true) / form.peak).mean(), 1e-10))
+
+    pairs = itertools.pairwise(form.split(frame, yuv=True) for frame in kept)
+    blends = [tuple(np.rint((a.astype(np.float32) + b) / 2) for a, b in zip(*pair, strict=True)) for pair in pairs]
+    return [
+        np.array([psnr(*pair) for pair in zip(made, truth, strict=True)])[scored].mean()
+        for made in (blends, new_frames(theirs), new_frames(ours))
+    ]
 
 
 def main():
@@ -61,13 +77,8 @@ def main():
         print(f"{blend:7.2f}{ffmpeg:8.2f}{ours:8.2f}{ours - blend:+8.2f}{ours - ffmpeg:+8.2f}  {name}", flush=True)
 
     for path in arguments.clips:
-        with open_video(path) as video:
-            frames = np.stack([frame for _, frame in itertools.islice(video.frames(), arguments.frames)])
-        kept, truth = frames[::2], frames[1:-1:2]
-        cuts = np.array([is_cut for is_cut, _ in mark_cuts(frames, lambda frame: frame)])
-        scored = ~(cuts[1:-1:2] | cuts[2::2])
-        blend = [np.rint((a.astype(np.float32) + b) / 2) for a, b in itertools.pairwise(kept)]
-        rows.append([psnr(made, truth)[scored].mean() for made in (blend, by_ffmpeg(kept), by_model(model, kept))])
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(compare(model, path, arguments.frames, Path(folder)))
         show(*rows[-1], path)
     show(*np.mean(rows, axis=0), f"mean of {len(rows)} clips")
 

@@ -182,7 +182,10 @@ def test_nothing_morphs_across_a_cut_or_through_a_pause(interpolate, tmp_path):
 )
 def test_sound_stays_in_sync(interpolate, tmp_path, name, codec, video_from, sound_from):
     times = [video_from + i / 25 for i in range(20)]
-    source, out = encode(tmp_path / name, pan(20, 16, 16), times, sound=codec, sound_from=sound_from), tmp_path / "o.mp4"
+    source, out = (
+        encode(tmp_path / name, pan(20, 16, 16), times, sound=codec, sound_from=sound_from),
+        tmp_path / "o.mp4",
+    )
     interpolate(source, out, "--fps", 60)
     assert beep(out) == pytest.approx(beep(source), abs=0.003, rel=0.005)
     interpolate(source, out, "--slow", 3)

@@ -124,7 +124,11 @@ def test_the_cost_volume_peaks_at_the_true_motion(a, b):
 
 
 def test_the_cost_volume_is_symmetric_in_time():
-    first, last, motion = normalise(torch.randn(2, 4, 8, 9)), normalise(torch.randn(2, 4, 8, 9)), torch.randn(2, 2, 8, 9)
+    first, last, motion = (
+        normalise(torch.randn(2, 4, 8, 9)),
+        normalise(torch.randn(2, 4, 8, 9)),
+        torch.randn(2, 2, 8, 9),
+    )
     backwards = cost_volume(last, first, -motion, 0.75, 2).flip(1)
     torch.testing.assert_close(cost_volume(first, last, motion, 0.25, 2), backwards, atol=1e-5, rtol=0)
 

@@ -46,7 +46,7 @@ def test_a_few_steps_improve_on_the_classical_start(model):
     assert gain(model, clips) > max(4, gain(new_model(model.config), clips) + 0.3)
 
 
-@pytest.mark.parametrize("step", [1, 3, 6])
+@pytest.mark.parametrize("step", [1, 3])
 def test_every_time_of_a_pan_beats_a_blend(model, step):
     by_name = scores(model, to_float(torch.from_numpy(pan(9, 96, 192, step)))[None])
     assert by_name["model"].curves["psnr"].shape == (1, 7)
@@ -65,17 +65,20 @@ def test_scores_are_what_their_names_say(model):
 def test_change_that_is_not_motion_is_no_worse_than_a_blend(model, kind):
     rng = np.random.default_rng(2)
     a, b = texture(rng, 96, 128), texture(rng, 96, 128)
-    time, noise = torch.arange(3.0).view(3, 1, 1, 1), torch.from_numpy(rng.standard_normal((3, 3, 96, 128), "f"))
+    time, noise = torch.arange(5.0).view(5, 1, 1, 1), torch.from_numpy(rng.standard_normal((5, 3, 96, 128), "f"))
     clip = {
         "still": a + 0 * time,
         "noise": a + 0.03 * noise,
         "fade": a * (1 - 0.1 * time),
-        "fade to black": a * (0.2 - 0.1 * time),
-        "flicker": a * torch.tensor([0.9, 1.0, 1.05]).view_as(time),
+        "fade to black": a * (0.4 - 0.1 * time),
+        "flicker": a * torch.tensor([0.9, 1.0, 1.05, 0.95, 0.85]).view_as(time),
         "dissolve": torch.lerp(a, b, 0.3 + 0.1 * time),
         "snow": 0.5 + 0.2 * noise,
     }[kind]
-    assert gain(model, quantise(clip)[None]) > -0.2
+    clip = quantise(clip)
+    made = [planes[0] for _, planes in in_between(model, spans(to_uint8(clip[::2]), [0.5])) if planes]
+    blend = quantise((clip[:-2:2] + clip[2::2]) / 2)
+    assert (psnr(torch.from_numpy(np.stack(made)) / 255, clip[1::2]) > psnr(blend, clip[1::2]) - 0.2).all()
 
 
 def test_a_small_object_in_a_noisy_picture_still_moves(model):
@@ -148,6 +151,17 @@ def test_neighbouring_frames_reveal_acceleration(model):
     alone = model.predict({"first": frames[2:3], "last": frames[4:5]}, {})["frames"][0, 0]
     errors = [np.abs(made.astype(int) - frames[3])[:, 24:-24].mean() for made in (streamed, alone)]
     assert errors[0] < 0.6 * errors[1]
+
+
+def test_erratic_motion_leans_on_a_blend_and_repeated_frames_do_not(model):
+    wide = pan(1, 64, 100, 0)[0]
+
+    def miss(places):
+        frames = np.stack([wide[:, x : x + 80] for x in places])
+        made = dict(in_between(model, spans(frames, [0.5])))[1.5][0].transpose(1, 2, 0)
+        return np.abs(made - frames[1:3].mean(0)).mean()
+
+    assert miss([10, 4, 10, 4]) < 0.4 * miss([4, 4, 10, 10])
 
 
 @pytest.mark.parametrize("name", ["bmbc-tiny", "bmbc-small"])

@@ -30,7 +30,9 @@ def discs(rng, count, times, side=32):
         speeds = torch.from_numpy(rng.uniform(-6, 6, (2, 1, 1, 1, 2))).float()
         points = place - speeds * (torch.tensor(times) - 0.5).view(-1, 1, 1, 1)
         back, front = (
-            F.grid_sample(texture(rng, 2 * side, 2 * side).expand(len(times), -1, -1, -1), p / side, align_corners=False)
+            F.grid_sample(
+                texture(rng, 2 * side, 2 * side).expand(len(times), -1, -1, -1), p / side, align_corners=False
+            )
             for p in points
         )
         clips.append(torch.lerp(back, front, (8.5 - points[1].norm(dim=-1)).clamp(0, 1)[:, None]))

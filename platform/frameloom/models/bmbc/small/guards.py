@@ -1,6 +1,6 @@
-"""Rules, not learned, for change that is not motion: fades, flicker, dissolves and noise."""
+"""Rules, not learned, for change that is not motion: fades, flicker, dissolves, noise and time-lapses."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +16,16 @@ ROUNDING = 0.5 / 255
 """Change of this size comes of compression, and explaining it earns no trust."""
 REGION = 8
 """Side, in pixels of the fields, of the regions that can earn trust on their own."""
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """The pair before (-1) or after (1) another in a video."""
+
+    direction: int
+    motion: Tensor
+    frame: View
+    """Its frame that the two do not share."""
 
 
 def equally_exposed(first: list[View], last: list[View]) -> tuple[list[tuple[View, View]], Tensor]:
@@ -45,9 +55,51 @@ def guarded(fields: Fields, first: View, last: View, fades: Tensor) -> Fields:
     # A small object in a noisy picture is a small part of the whole, but stands far above its average.
     local = blur((change - left) / (change + 3 * overall))
     explained = torch.maximum(_mean(change - left) / overall, torch.max_pool2d(local, 3, 1, 1))
-    trust = resize(((explained - DOUBTED) / (TRUSTED - DOUBTED)).clamp(0, 1), a.shape[-2:])
+    trust = resize(_ramp(explained, DOUBTED, TRUSTED), a.shape[-2:])
+    # In a fade, favouring either frame would show as a patch of the wrong brightness.
+    controls = torch.cat([fields.controls[:, :1] * ~fades, fields.controls[:, 1:]], dim=1)
+    return _trusted(replace(fields, controls=controls), trust)
+
+
+def in_sequence(fields: Fields, first: View, last: View, neighbours: list[Neighbour]) -> Fields:
+    """`fields`, with paths bent by their acceleration, and trusted only as far as the neighbours bear them out."""
+    motion, a, b = fields.motion, first.outline[:, :1], last.outline[:, :1]
+    onwards = [warp(other.motion, motion, 2 * other.direction) for other in neighbours]
+    # Motion that follows on from neither neighbour's, as in a time-lapse, says little of where things were between.
+    change = (a - b).square_().add_(1e-8)
+    cosines = []
+    for other, onward in zip(neighbours, onwards, strict=True):
+        shared = a if other.direction < 0 else b
+        repeats = _mean((other.frame.outline[:, :1] - shared).square_()) < 0.05 * _mean(change)  # so tells nothing
+        cosines.append((_mean(change * _cosine(motion, onward)) / _mean(change)).where(~repeats, 1))
+    coherence = _ramp(torch.stack(cosines).amax(0), -0.1, 0.25)
+
+    # True motion departs from a blend by at most half the second difference of three frames. A dissolve has none.
+    bows = [other.frame.outline[:, :1] + (b - 2 * a if other.direction < 0 else a - 2 * b) for other in neighbours]
+    bow = torch.stack([_mean(blur(one).square_()) for one in bows]).amin(0)
+    departure = _mean(blur((warp(a, motion, -1) + warp(b, motion) - a - b) / 2).square_())
+    is_motion = _ramp((departure / (bow + 1e-10)).sqrt(), 0.85, 0.6)
+
+    # A parabola would give 1/8 of the acceleration. Less is safer, as the neighbours' motion is an estimate too.
+    changes = [other.direction * (onward - motion) for other, onward in zip(neighbours, onwards, strict=True)]
+    bend = blur(torch.stack(changes).sum(0)) * coherence * ((0.75 if len(neighbours) == 2 else 0.6) / 8)
+    return _trusted(replace(fields, bend=fields.bend + bend), is_motion * (0.25 + 0.75 * coherence))
+
+
+def _cosine(own: Tensor, other: Tensor) -> Tensor:
+    """Between two vector fields. It tends to 1 where either is at rest."""
+    along, own_square, other_square = (
+        (u * v).sum(1, keepdim=True) for u, v in ((own, other), (own, own), (other, other))
+    )
+    return (along + 0.003) / ((own_square * other_square).sqrt() + 0.003)
+
+
+def _ramp(value: Tensor, zero_at: float, one_at: float) -> Tensor:
+    return ((value - zero_at) / (one_at - zero_at)).clamp(0, 1)
+
+
+def _trusted(fields: Fields, trust: Tensor) -> Fields:
     share, plain, soften = fields.controls.split(1, dim=1)
-    share = share * ~fades  # in a fade, favouring either frame would show as a patch of the wrong brightness
     return replace(fields, controls=torch.cat([share, 1 - trust * (1 - plain), soften], dim=1))
 
 

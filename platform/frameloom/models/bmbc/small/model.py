@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from ...contract import Draws, Losses
-from ...layers.warp import resize, resize_motion, warp
+from ...layers.warp import resize, resize_motion
 from ..config import SmallConfig
 from ..interpolator import Interpolator, Planes
-from .evidence import CELL, View, blur
-from .guards import equally_exposed, guarded
+from .evidence import CELL, View
+from .guards import Neighbour, equally_exposed, guarded, in_sequence
 from .level import Fields, Level, paint
 from .scenes import layered_scenes
 
@@ -73,14 +73,11 @@ class SmallModel(Interpolator[Frame, Pair]):
         return Pair(first, last, guarded(fields, *views[-1], fades))
 
     def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
-        """Bends each path by its acceleration, which is the change in motion from the pair before to the one after."""
-        motion, bend = pair.fields.motion, pair.fields.bend
-        # A parabola through the neighbours would give 1/8. Less is safer, as their motion is estimated too.
-        weight = (0.75 if before and after else 0.6) / 8
-        for direction, other in (-1, before), (1, after):
-            if other:
-                bend = bend + direction * weight * blur(warp(other.fields.motion, motion, 2 * direction) - motion)
-        return replace(pair, fields=replace(pair.fields, bend=bend))
+        neighbours = [Neighbour(-1, before.fields.motion, before.first.pyramid[-1])] if before else []
+        neighbours += [Neighbour(1, after.fields.motion, after.last.pyramid[-1])] if after else []
+        if not neighbours:
+            return pair
+        return replace(pair, fields=in_sequence(pair.fields, pair.first.pyramid[-1], pair.last.pyramid[-1], neighbours))
 
     def render(self, pair: Pair, t: float) -> Planes:
         fields = pair.fields.at(t)
