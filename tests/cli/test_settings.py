@@ -23,7 +23,7 @@ def test_flags_beat_the_file_which_beats_the_preset(cli, data, tmp_path):
         YAML.encode("utf-8-sig"),
         YAML.encode("utf-16"),
         YAML.replace("\n", "\r\n").encode(),
-        b"---\n# mine\nsteps: '7'\nlr: .0001\nmodel.beta: 2.0E-5\nmodel.alpha-cpc: 10.\n",
+        b"---\n# mine\nsteps: 007\nlr: .0001\nmodel.beta: 2.0E-5\nmodel.alpha-cpc: 10.\n",
     ],
 )
 def test_a_file_as_editors_save_it_reads_the_same(cli, data, tmp_path, saved):

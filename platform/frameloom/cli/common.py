@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def parse(arguments: type[T], argv: list[str], command: str) -> T:
-    """`arguments` is a dataclass or `Config`. Its docstrings are the help; `tyro.conf.Positional` marks positionals."""
+def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool = False) -> T:
+    """`arguments` is a dataclass or `Config`. Its docstrings are the help; `tyro.conf.Positional` marks positionals.
+
+    `both_ways` gives each switch its opposite too, for settings whose default depends on the preset.
+    """
+    style = () if both_ways else (tyro.conf.FlagCreatePairsOff,)
 
     def run(argv: list[str]) -> T:
-        return tyro.cli(arguments, args=argv, prog=f"frameloom {command}", config=(tyro.conf.FlagCreatePairsOff,))
+        return tyro.cli(arguments, args=argv, prog=f"frameloom {command}", config=style)
 
     def refuse(event: _errors.ParseErrorEvent) -> None:
         """tyro would draw a box of many lines."""

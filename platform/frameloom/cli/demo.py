@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..config import home, storage_root
+from ..errors import UserError
+from ..models.spec import TrainConfig
 from .common import emit, parse
 
 if TYPE_CHECKING:
@@ -85,6 +87,14 @@ def _shard(source: str, name: str | None = None) -> "Dataset":
     return ingest(source, f"{storage_root()}/datasets/{name}", Recipe(size="256")).dataset
 
 
+def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
+    try:
+        dataset.clips(config.validation().clips, split)
+    except UserError:
+        return False
+    return True
+
+
 def _train_and_show(preset: str, dataset: "Dataset", *, own: bool) -> dict[str, Any]:
     from .. import load_model
     from ..cluster.request import Request
@@ -97,9 +107,10 @@ def _train_and_show(preset: str, dataset: "Dataset", *, own: bool) -> dict[str, 
 
     config = with_fields(catalog.preset(preset), {"steps": STEPS[preset]})
     name = f"demo-{config.family}" + (f"-{dataset.version[:6]}" if own else "")
+    split = next((split for split in ("test", "val") if _has_clips(dataset, config, split)), "train")
     trained = train(Request(preset, config, dataset.pinned, name))
 
-    model, split = load_model(trained.model), "test"
+    model = load_model(trained.model)
     batches = held_out_batches(model, dataset, split)
     still, moving = home() / "demo" / f"{name}.png", home() / "demo" / f"{name}.gif"
     write_image(still, picture(model, batches))

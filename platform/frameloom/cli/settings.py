@@ -14,7 +14,6 @@ from ..models import catalog
 from ..models.spec import TrainConfig
 from .common import parse
 
-MAX_YAML_BYTES = 2**20
 T = TypeVar("T")
 
 
@@ -52,7 +51,11 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config", nargs="?")
     path = early.parse_known_args(argv)[0].config
-    written = read_yaml(Path(path)) if path else {}
+    written = {}
+    if path:
+        from .yaml_file import read_yaml
+
+        written = read_yaml(Path(path))
     search, named = written.pop("search", None), written.pop("preset", None)
     name = argv[0] if argv and not argv[0].startswith("-") else named
     if name is None:
@@ -73,7 +76,7 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
         "Arguments", [("settings", settings, unchecked)], bases=(options,), frozen=True, kw_only=True,
         namespace={"__doc__": options.__doc__},
     )  # fmt: skip
-    parsed: Any = parse(both, argv, command)
+    parsed: Any = parse(both, argv, command, both_ways=True)
     return parsed, Settings(str(name), with_fields(config, fields_of(parsed.settings)), search)
 
 
@@ -86,32 +89,3 @@ def _unchecked(config: BaseModel) -> BaseModel:
         kind = type(value) if isinstance(value, BaseModel) else info.annotation
         fields[name] = (kind, Field(value, description=info.description))
     return create_model("Settings", __config__=ConfigDict(frozen=True), **fields).model_construct()
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-            seen = set()
-            for key, _ in node.value:
-                if str(key.value) in seen:  # YAML would silently keep the last
-                    raise UserError(f"{path}, line {key.start_mark.line + 1}: {key.value} is set twice.")
-                seen.add(str(key.value))
-            return super().construct_mapping(node, deep)
-
-    try:
-        with path.expanduser().open("rb") as file:
-            if len(data := file.read(MAX_YAML_BYTES + 1)) > MAX_YAML_BYTES:
-                raise UserError(f"{path} is over 1 MiB, so it is no settings file.")
-        written = yaml.load(data, Loader) or {}
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise UserError(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if not isinstance(written, dict):
-        raise UserError(f"{path} must hold lines of the form `name: value`.")
-    return written

@@ -30,7 +30,6 @@ QUIET = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a process that was given no GPU must see none
 }
 FORWARDED = (
     "AWS_ACCESS_KEY_ID",
@@ -81,6 +80,8 @@ def connect() -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "local"
+            # Ray prints its notices to stdout, which is for a command's result alone.
+            stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(_embedded() if address == "local" else _joined(address))
         resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         yield Cluster(tuple(Machine(r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for r in resources))

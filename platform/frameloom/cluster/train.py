@@ -76,7 +76,11 @@ def _run(
             checkpoint_every,
             None if base is None else ray.put(base),
         )
-        run.begin(request.name, request.settings(dataset), request.tags(dataset) | base_tag | {"workers": workers})
+        run.begin(
+            request.name,
+            request.settings(dataset),
+            request.tags(dataset) | base_tag | {"workers": workers, "steps": request.config.steps},
+        )
         with run.ended_by_errors():
             write_record(folder, Record(request.settings(dataset), dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())

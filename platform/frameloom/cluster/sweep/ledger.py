@@ -76,7 +76,8 @@ class Ledger:
             self.run_of(trial),
             {k: v for k, v in self._record.settings.items() if not k.startswith("search.")},
         )
-        tags = self._parent.tags() | {"trial": trial.number, "status": trial.status}
+        tags = {key: value for key, value in self._parent.tags().items() if not key.startswith("best_")}
+        tags |= {"trial": str(trial.number), "status": trial.status}
         run.begin(f"{self.request.name}-{trial.number}", settings | trial.params, tags, self._parent)
         trial.run_id = run.id
 

@@ -71,7 +71,9 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
     from .tuner import TRIAL_DRIVER_CPUS, run_trials
 
     request, workers = ledger.request, ledger.request.workers or 1
-    base, base_tag = request.base()
+    # `latest` may have moved since the sweep began, and all its trials must start alike.
+    began_from = parent.tags().get("base") if parent.id else None
+    base, base_tag = replace(request, init_from=began_from or request.init_from).base()
     with connect() as cluster:
         require_shared(cluster, dataset, ledger.folder)
         # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.
@@ -117,7 +119,7 @@ def _conclude(ledger: Ledger, parent: Run) -> Swept:
     parent.attach("best.yaml", written)
     for name, picture in plots(request.config, ledger.space, ledger.trials).items():
         parent.attach(f"plots/{name}", picture)
-    parent.tag({"best_trial": best.number, "best_score": best.score, "model": registry.uri_of(version)})
+    parent.tag({"best_trial": best.number, "best_score": best.score, "best_model": registry.uri_of(version)})
 
     scored = [trial for trial in ledger.trials if trial.score is not None]
     saved = 1 - sum(trial.step for trial in scored) / sum(ledger.config_of(trial).steps for trial in scored)

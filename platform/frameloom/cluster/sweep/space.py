@@ -67,7 +67,7 @@ def _checked(config: TrainConfig, name: str, value: Any) -> Range | tuple[Any, .
     if isinstance(value, list) and value and not isinstance(fields_of(config)[name], list):
         return tuple(dict.fromkeys(fields_of(with_fields(config, {name: choice}))[name] for choice in value))
     if not isinstance(value, Mapping) or type(fields_of(config)[name]) not in (int, float):
-        raise UserError(f"Cannot search {name} over {value!r}. Give {FORMS} (in YAML, quote ranges).")
+        raise UserError(f"Cannot search {name} over {value!r}. Give {FORMS}.")
     for key in value.keys() - Range.model_fields.keys():
         raise UserError(f"The range of {name} has no {key}. {suggest(str(key), Range.model_fields)}")
     try:

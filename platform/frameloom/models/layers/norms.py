@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class TeamBatchNorm(nn.BatchNorm2d):
-    """Batch norm over all workers' pictures. Unlike `nn.SyncBatchNorm` it also runs on CPUs, and never waits for a GPU."""
+    """Over all workers' pictures. Unlike `nn.SyncBatchNorm` it also runs on CPUs, and never waits for a GPU."""
 
     def forward(self, features: Tensor) -> Tensor:
         if not (self.training and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):

@@ -12,7 +12,7 @@ from .keypoints import Keypoints
 @dataclass(frozen=True)
 class Transfer:
     relative: bool = True
-    """Apply the driver's motion since its first frame to the still's own keypoints, in place of copying its keypoints."""
+    """Apply the driver's motion since its first frame to the still's keypoints, in place of copying its own."""
     scale: bool = False
     """Scale that motion by the ratio of the two subjects' sizes."""
     clamp: bool = False
