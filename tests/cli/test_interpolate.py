@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.moving import pan
 
 from frameloom.cli.main import main
 from frameloom.media.reader import open_video
@@ -18,6 +17,7 @@ from frameloom.media.writer import write_clip
 from frameloom.models.catalog import preset
 from frameloom.models.store import save_model
 from frameloom.training.trainer import new_model
+from support.moving import pan
 
 SOUND_RATE, BEEP_AT = 48_000, 0.4
 

@@ -7,7 +7,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
-from support.moving import discs, texture
 
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
@@ -22,6 +21,7 @@ from frameloom.models.layers.warp import resize, resize_motion, sample_masked, w
 from frameloom.models.tensors import to_uint8
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
+from support.moving import discs, texture
 
 
 @pytest.fixture(autouse=True)

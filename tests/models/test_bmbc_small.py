@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.moving import discs, pan, texture
 
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
@@ -15,6 +14,7 @@ from frameloom.models.contract import Draws
 from frameloom.models.layers.warp import warp
 from frameloom.models.tensors import to_float, to_uint8
 from frameloom.training.trainer import Trainer, new_model
+from support.moving import discs, pan, texture
 
 CPU = torch.device("cpu")
 

@@ -149,6 +149,8 @@ class SmallNet(Config):
     """Channels of the network that every level shares."""
     depth: PositiveInt = 4
     """Its 3×3 layers."""
+    scene_weight: NonNegativeFloat = 1.0
+    """Weight of the picture's error on made-up scenes, relative to real clips."""
     motion_weight: NonNegativeFloat = 0.01
     """Weight of the error in motion, on the made-up scenes whose motion is known."""
     coarse_weight: NonNegativeFloat = 0.7
@@ -181,6 +183,7 @@ class SmallConfig(InterpolationConfig):
 
     def search_space(self) -> Mapping[str, Range]:
         return {
+            "model.scene_weight": Range(low=0.1, high=3, log=True),
             "model.motion_weight": Range(low=1e-3, high=0.1, log=True),
             "model.coarse_weight": Range(low=0.2, high=1.2),
         }

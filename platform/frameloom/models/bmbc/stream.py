@@ -29,7 +29,7 @@ class Span(Generic[T]):
     planes: Arrays
     seconds: float
     wanted: Sequence[tuple[float, T]]
-    """Fractions of the way to the next frame, each with a label. Nothing is computed for 0 or 1, or after the last frame."""
+    """Fractions of the way to the next frame, each with a label. 0 and 1 need no work, nor does the last span."""
 
     @property
     def has_work(self) -> bool:

@@ -94,7 +94,8 @@ class SmallModel(Interpolator[Frame, Pair]):
             first, middle, last = triplets.split(1, dim=1)
             fields = self.level(View.of(first), View.of(last), fields)
             # The root of each sample's mean square lies between PSNR, which favours still samples, and plain MSE.
-            error = ((paint(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt().mean()
+            errors = ((paint(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt()
+            error = (errors[:count].mean() + settings.scene_weight * errors[count:].mean()) / 2
             miss = 2 * (fields.motion[count:] - resize_motion(true_motion, fields.motion.shape[-2:]))
             picture_loss = settings.coarse_weight * picture_loss + error
             motion_loss = settings.coarse_weight * motion_loss + (miss.square().sum(1) + 0.01).pow(0.4).mean()
