@@ -105,9 +105,7 @@ def search(work: Path, videos: list[Path]) -> None:
         marks["codes"][1::100] = marks["codes"][::100] ^ noise
         start = time.process_time()
         found = near_duplicates(list(marks))
-        print(
-            f"duplicates among {count} sources: {time.process_time() - start:.1f} s, {len(found)} of {count // 100} found"
-        )
+        print(f"{count} sources: {time.process_time() - start:.1f} s, {len(found)} of {count // 100} copies found")
 
 
 def main() -> None:

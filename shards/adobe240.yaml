@@ -2,5 +2,6 @@
 # The clips and the size that published results use are not known: this takes every video, at 640×360.
 size: 640x360
 lossless: true
+cuts: false
 splits:
   test: {match: "*"}

@@ -52,7 +52,7 @@ def main(argv: list[str]) -> None:
     from ..datasets.imposed import split_fields
     from ..datasets.ingest import existing, ingest, on_this_machine
     from ..datasets.recipe import recipe_of
-    from .settings import read_yaml as read_yaml
+    from .yaml_file import read_yaml
 
     flags: dict[str, Any] = {name: getattr(arguments, name) for name in ("size", "fit", "fps", "limit")}
     flags |= {"lossless": arguments.lossless or None, "cuts": False if arguments.no_cuts else None}

@@ -1,4 +1,4 @@
-"""From a clip's decoded frames to its place in the batch: window, resize, mirror and turns."""
+"""From a clip's decoded frames to its place in the batch: window, resize, mirror, turns and jitter."""
 
 from collections.abc import Sequence
 
@@ -42,3 +42,25 @@ def render(frames: Sequence[np.ndarray], clip: Clip, window: tuple[float, float]
         turned = np.rot90(target[:, :, ::-1] if clip.mirror else target, clip.turns, axes=(1, 2))
         for channel in range(3):  # several times faster than one copy, whose inner loop would be three bytes long
             out[..., channel] = turned[..., channel]
+
+
+def jitter(frames: np.ndarray, degrees: float, zoom: float, x: float, y: float, hue: float) -> None:
+    """Tilts, zooms and recolours T×H×W×3 in place, every frame alike."""
+    _, height, width, _ = frames.shape
+    if degrees:
+        for frame in frames:
+            frame[:] = Image.fromarray(frame).rotate(degrees, Image.Resampling.BILINEAR)
+    if zoom != 1:
+        frames[:] = frames.take(_zoomed(height, zoom, y), axis=1).take(_zoomed(width, zoom, x), axis=2)
+    if shift := round(hue * 255):
+        hsv = np.array(Image.fromarray(frames.reshape(-1, width, 3)).convert("HSV"))
+        hsv[..., 0] = (hsv[..., 0].astype(np.int16) + shift) % 255  # Pillow's circle closes at 255
+        rgb = Image.frombytes("HSV", (width, len(hsv)), hsv.tobytes()).convert("RGB")
+        frames[:] = np.asarray(rgb).reshape(frames.shape)
+
+
+def _zoomed(side: int, zoom: float, place: float) -> np.ndarray:
+    """For each pixel along one side, the nearest one before the zoom."""
+    scaled = max(1, int(side * zoom))
+    start = int(place * (scaled - side + 1)) if scaled > side else -((side - scaled) // 2)
+    return (2 * np.arange(start, start + side).clip(0, scaled - 1) + 1) * side // (2 * scaled)

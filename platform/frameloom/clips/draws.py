@@ -21,9 +21,9 @@ def _keys(seed: int, purpose: int, places: np.ndarray) -> np.ndarray:
     return mix(mix(mix(np.array([seed % 2**64], np.uint64)) + np.uint64(purpose)) + places.astype(np.uint64))
 
 
-def uniform(seed: int, places: np.ndarray, count: int) -> np.ndarray:
-    """`count` numbers in [0, 1) for each place."""
-    bits = mix(_keys(seed, 0, places)[:, None] + np.arange(count, dtype=np.uint64) * _GOLDEN)
+def uniform(seed: int, places: np.ndarray, count: int, purpose: int = 0) -> np.ndarray:
+    """`count` numbers in [0, 1) for each place. Another `purpose` gives others; 1 is `shuffled`'s."""
+    bits = mix(_keys(seed, purpose, places)[:, None] + np.arange(count, dtype=np.uint64) * _GOLDEN)
     return (bits >> np.uint64(32)) / 2.0**32
 
 

@@ -28,6 +28,8 @@ class Clip:
     """Candidate places for the window, as x and y fractions of the room there is."""
     mirror: bool = False
     turns: int = 0
+    jitter: tuple[float, float, float, float, float] | None = None
+    """Tilt in degrees, zoom factor, the x and y fractions that place the zoomed crop, and the shift of hue."""
 
 
 class Plan:
@@ -113,7 +115,11 @@ class Plan:
             (mirror_draw < 0.5) & spec.mirror,
             turns,
         )
-        return [Clip(*values) for values in zip(*(column.tolist() for column in columns), strict=True)]
+        lists = [column.tolist() for column in columns]
+        if spec.tilt or spec.zoom or spec.hue:
+            spread = np.array([spec.tilt, spec.zoom, 0.5, 0.5, spec.hue])
+            lists.append(((2 * uniform(seed, places, 5, purpose=2) - 1) * spread + [0, 1, 0.5, 0.5, 0]).tolist())
+        return [Clip(*values) for values in zip(*lists, strict=True)]
 
     def _room(self, classes: np.ndarray) -> np.ndarray:
         """The largest shrink factor that leaves room for the window."""

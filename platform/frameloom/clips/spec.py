@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from ..config import Config
 
@@ -31,3 +31,9 @@ class ClipSpec(Config):
     """Turn by a multiple of 90° (of 180° when the clip is not square)."""
     reverse: bool = False
     """Play half the clips backwards."""
+    tilt: float = Field(default=0, ge=0, le=180)
+    """Turn by up to this many degrees either way, leaving the corners black."""
+    zoom: float = Field(default=0, ge=0, lt=1)
+    """Rescale by up to this share either way, then crop at random or repeat the edges."""
+    hue: float = Field(default=0, ge=0, le=0.5)
+    """Shift the hue by up to this share of the circle either way."""

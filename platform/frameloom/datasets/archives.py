@@ -32,7 +32,9 @@ def videos_in(path: Path, folder: Path) -> Iterator[Member]:
     try:
         with tarfile.open(path) as tar:
             for _, group in itertools.groupby(_files(tar), _key):
-                videos, about, fault = [], {}, None
+                videos: list[tuple[str, Path]] = []
+                about: dict[str, Any] = {}
+                fault = None
                 try:
                     for member in group:
                         data, ending = tar.extractfile(member), suffix(member.name)

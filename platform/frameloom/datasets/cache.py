@@ -7,7 +7,7 @@ so a hole, a half-written block and a damaged one are all the same thing, a miss
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ..config import home
@@ -25,8 +25,8 @@ def path_of(file: Stored) -> Path:
     return folder() / file.sha256
 
 
-def reserve(files: Iterable[Stored]) -> set[str]:
-    """Gives the paths of as many of `files` as fit, in order. The least recently reserved make room."""
+def reserve(needed: Collection[Stored], wanted: Iterable[Stored]) -> set[str]:
+    """Gives the paths of `needed` and of as many of `wanted` as fit. The least recently reserved make room."""
     folder().mkdir(parents=True, exist_ok=True)
     present = {}
     for entry in os.scandir(folder()):
@@ -34,8 +34,8 @@ def reserve(files: Iterable[Stored]) -> set[str]:
             present[entry.name] = entry.stat()
     room = _budget(sum(status.st_blocks * 512 for status in present.values()))
     kept = set()
-    for file in files:
-        if file.size <= room:
+    for file in (*needed, *wanted):
+        if file.size <= room or file in needed:
             room -= file.size
             kept.add(file.path)
             if present.pop(file.sha256, None):

@@ -17,7 +17,7 @@ from .loader import Clips
 from .manifest import CODECS, SPLITS, Kind, Manifest, Part, Source, load, split_version
 from .store import Store
 
-PER_FRAME_FIELDS = ("times", "intrinsics", "world_to_camera")
+PER_FRAME_FIELDS = ("times", "intrinsics", "world_to_camera", "centres")
 
 
 def open_dataset(url: str | os.PathLike[str]) -> "Dataset":
@@ -77,8 +77,8 @@ class Dataset:
         """Refuses by name data that is of the wrong kind, too small or too short."""
         if spec.kind != self.kind:
             raise UserError(f"{self.url} holds {self.kind} data, and these clips need {spec.kind} data.")
-        if spec.kind == "skeleton" and (spec.size or spec.mirror or spec.rotate):
-            raise UserError("Skeleton clips cannot be resized, mirrored or rotated.")
+        if spec.kind == "skeleton" and any((spec.size, spec.mirror, spec.rotate, spec.tilt, spec.zoom, spec.hue)):
+            raise UserError("Skeleton clips cannot be resized, mirrored, turned or recoloured.")
         classes = self._classes_of(split)
         if not len(classes):
             others = " and ".join(name for name in SPLITS if self.manifest.splits[name]["frames"])

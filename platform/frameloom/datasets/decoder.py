@@ -50,20 +50,20 @@ def decode(request: Request) -> Spooled:
             _idle.put(child)
             reply = json.loads(line)
             if "reason" in reply:
-                raise Unusable(request.files[0], reply["reason"])
+                raise Unusable(request.about["source"], reply["reason"])
             if "error" in reply:
                 raise UserError(reply["error"])
             return Spooled(**reply)
         code = _end(child)
         if code == -signal.SIGALRM:
-            raise Unusable(request.files[0], f"the decoder hung: no frame for {request.stall_seconds} seconds")
+            raise Unusable(request.about["source"], f"the decoder hung: no frame for {request.stall_seconds} seconds")
         if code in (-signal.SIGINT, -signal.SIGTERM):
             raise KeyboardInterrupt
     if code >= 0:
         raise RuntimeError(f"the decoding process ended with status {code}")
     if code == -signal.SIGKILL:
-        raise Unusable(request.files[0], "unreadable: the decoder was killed, probably for want of memory")
-    raise Unusable(request.files[0], f"the decoder crashed ({signal.Signals(-code).name})")
+        raise Unusable(request.about["source"], "unreadable: the decoder was killed, probably for want of memory")
+    raise Unusable(request.about["source"], f"the decoder crashed ({signal.Signals(-code).name})")
 
 
 def _take() -> subprocess.Popen[bytes] | None:

@@ -236,6 +236,6 @@ def _why_nothing(
         return f"No usable video in {source}. {reasons}{f'; and {len(rejected) - 3} more' if rejected[3:] else ''}."
     if left_out:
         return f"The imposed split names none of the {len(left_out)} sources in {source}, such as {left_out[0]}."
-    wanted = [*recipe.include, *recipe.files[:1], *(digits.file for digits in recipe.digits.values())]
+    wanted = [*recipe.include, *recipe.files[:1], *{each.file for each in recipe.generate.values() if each.file}]
     expected = f" The recipe looks for {', '.join(wanted)}." if wanted else ""
     return f"No usable video in {source}, among its {len(listing.files)} files.{expected}"

@@ -33,7 +33,7 @@ OTHER_SUFFIXES = {
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
 
-Reader = Literal["video", "maybe-video", "frames", "strip", "array", "tar", "human36m", "digits"]
+Reader = Literal["video", "maybe-video", "frames", "strip", "array", "tar", "human36m", "generated"]
 
 
 class Input(NamedTuple):
@@ -59,12 +59,12 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
 
 def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
     paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
-    finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _digits}
+    finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _generated, "moving-shapes": _generated}
     inputs = []
     for name, reader, files in finders.get(recipe.layout, _by_folder)(listing, paths, recipe):
         cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
         listed = [(path, listing.files.get(path)) for path in (*files, *filter(None, [cameras]))]
-        size = sum(file.size for _, file in listed if file) if reader != "digits" else 0
+        size = sum(file.size for _, file in listed if file) if reader != "generated" else 0
         inputs.append(
             Input(
                 printable(name), reader, tuple(files), cameras, size, xxhash.xxh3_64_hexdigest(ascii(listed).encode())
@@ -163,7 +163,8 @@ def _human36m(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
     return ((path.rpartition("/")[0] or ".", "human36m", [path]) for path in filter(matcher(["annot.h5"]), paths))
 
 
-def _digits(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
-    for split, digits in recipe.digits.items():
-        if file := min(filter(matcher([digits.file]), paths), default=None):
-            yield from ((f"{split}/{clip:06d}", "digits", [file]) for clip in range(digits.clips))
+def _generated(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    for split, wanted in recipe.generate.items():
+        files = sorted(filter(matcher([wanted.file]), paths))[:1] if wanted.file else []
+        if files or recipe.layout == "moving-shapes":
+            yield from ((f"{split}/{clip:06d}", "generated", files) for clip in range(wanted.clips))

@@ -47,8 +47,8 @@ def run_job(job: Job) -> bytes:
 def digest_of(root: Path, each: Input) -> str:
     """Of an input's contents. Empty if a file cannot be read, which its reader will explain."""
     parts = [_file_digest(root / path) for path in (*each.files, *filter(None, [each.cameras]))]
-    if each.reader == "digits":
-        parts.append(each.name)
+    if each.reader == "generated":
+        parts += [each.reader, each.name]
     return "" if not all(parts) else parts[0] if len(parts) == 1 else xxhash.xxh3_128_hexdigest("".join(parts).encode())
 
 
@@ -62,7 +62,7 @@ def _file_digest(path: Path) -> str:
 @functools.lru_cache(maxsize=4)  # thousands of generated clips share one file
 def _digest(path: Path, size: int, changed: int) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _downloaded(job: Job, folder: Path) -> Path:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from ..clips.augment import render, window_size
+from ..clips.augment import jitter, render, window_size
 from ..clips.plan import Clip, Plan
 from ..errors import UserError
 from . import payloads
@@ -84,6 +84,8 @@ class Clips:
             batch = np.empty((len(clips), *self._shape(clips[0])), dtype)
             for clip, out in zip(clips, batch, strict=True):
                 self._decode(clip, next(fetched), out)
+                if clip.jitter:
+                    jitter(out, *clip.jitter)
             yield batch
 
     def _fetched(self, clips: Iterator[Clip]) -> Iterator[Bytes]:

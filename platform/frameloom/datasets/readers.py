@@ -19,6 +19,7 @@ from .decoder import Request
 from .digits import moving_digits, read_idx
 from .manifest import SPLITS
 from .recipe import Recipe
+from .shapes import moving_shape
 from .spool import Frame, Spooled, spool
 
 _digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
@@ -41,7 +42,7 @@ def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
 
     with contextlib.ExitStack() as stack:
         opened = _open(request, recipe, stack)
-        is_filmed = request.reader != "digits"
+        is_filmed = request.reader != "generated"
         spooled = spool(
             Path(request.folder),
             watched(opened.frames),
@@ -56,6 +57,8 @@ def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
 
 
 def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
+    if request.reader == "generated":
+        return _generated(request, recipe)
     name, path = request.about["source"], Path(request.files[0])
     match request.reader:
         case "frames":
@@ -72,14 +75,21 @@ def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Ope
             rate = recipe.fps or HUMAN36M_RATE
             timed = ((number / HUMAN36M_RATE, joints) for number, joints in enumerate(read_human36m(path)))
             return _Opened((Frame(*pair) for pair in resample(timed, rate, HUMAN36M_RATE)), rate)
-        case "digits":
-            split, clip = name.split("/")
-            array = moving_digits(
-                _digit_pictures(path), recipe.digits[split].frames, int(clip), seed=SPLITS.index(split)
-            )
-            return _pictures(_stills(name, array), request, recipe)
         case _:
             return _pictures(stack.enter_context(open_video(path, threads=request.threads)), request, recipe)
+
+
+def _generated(request: Request, recipe: Recipe) -> _Opened:
+    split, clip = (name := request.about["source"]).split("/")
+    frames, seed = recipe.generate[split].frames, SPLITS.index(split)
+    if recipe.layout == "moving-digits":
+        array = moving_digits(_digit_pictures(request.files[0]), frames, int(clip), seed=seed)
+        return _pictures(_stills(name, array), request, recipe)
+    array, centres = moving_shape(int(clip), seed, frames)
+    opened = _pictures(_stills(name, array), request, recipe)
+    fractions = (centres / array.shape[1]).round(5).tolist()
+    opened.frames = [f._replace(fields={"centres": at}) for f, at in zip(opened.frames, fractions, strict=True)]
+    return opened
 
 
 def _stills(name: str, array: np.ndarray) -> Video:

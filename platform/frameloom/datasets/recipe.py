@@ -37,24 +37,25 @@ class Members(Config):
     """Take only the lines of the lists that end in this word."""
 
 
-class Digits(Config):
-    """Clips to generate from one MNIST image file."""
+class Generated(Config):
+    """The clips to generate for one split."""
 
-    file: str
+    file: str | None = None
+    """For `moving-digits`, a pattern for the MNIST image file."""
     clips: PositiveInt
     frames: PositiveInt
 
 
 class Recipe(Config):
-    layout: Literal["auto", "frames", "strips", "tuples", "human36m", "moving-digits"] = "auto"
+    layout: Literal["auto", "frames", "strips", "tuples", "human36m", "moving-digits", "moving-shapes"] = "auto"
     include: Patterns = ()
     """Only the files that match one of these."""
     files: Patterns = ()
     """For `tuples`: the path of each frame, with `{name}` for the part that varies."""
     cameras: str | None = None
     """For frame folders: a RealEstate10K camera file's path, with `{name}` and `{parent}` for the folder's."""
-    digits: dict[Split, Digits] = Field(default_factory=dict)
-    """For `moving-digits`."""
+    generate: dict[Split, Generated] = Field(default_factory=dict)
+    """For `moving-digits` and `moving-shapes`."""
     label: Literal["none", "folder"] = "none"
     """`folder` labels each source with the name of the folder that holds it."""
     limit: PositiveInt | None = None
@@ -88,8 +89,8 @@ class Recipe(Config):
     def _consistent(self) -> Self:
         if (self.layout == "tuples") != bool(self.files) or any(file.count("{name}") != 1 for file in self.files):
             raise ValueError("the layout `tuples` goes with `files`, each of which holds {name} once")
-        if (self.layout == "moving-digits") != bool(self.digits):
-            raise ValueError("the layout `moving-digits` goes with `digits`")
+        if self.layout.startswith("moving") != bool(self.generate):
+            raise ValueError("the layouts `moving-digits` and `moving-shapes` go with `generate`")
         if self.splits and self.time_split:
             raise ValueError("give `splits` or `time_split`, not both")
         return self
@@ -116,6 +117,7 @@ def recipe_of(fields: Mapping[Any, Any]) -> Recipe:
         for problem in error.errors():
             if problem["type"] == "extra_forbidden":
                 where = problem["loc"]
-                known = {"splits": Members, "digits": Digits}.get(str(where[0]), Recipe).model_fields
+                parts: dict[object, type[Config]] = {"splits": Members, "generate": Generated}
+                known = parts.get(where[0], Recipe).model_fields
                 raise UserError(f"A recipe has no key {where[-1]}. {suggest(str(where[-1]), known)}") from None
         raise UserError(describe(error)) from None

@@ -46,9 +46,9 @@ def deal(items: Sequence[Item], links: Sequence[tuple[int, int]], shares: Mappin
     refused = _follow_duplicates(items, links, lots)
     fresh = {at for at, lot in enumerate(lots) if lot is None and at not in refused}
     groups: dict[int, list[int]] = {}
-    for at, group in enumerate(components(len(items), (link for link in links if fresh.issuperset(link)))):
+    for at, first in enumerate(components(len(items), (link for link in links if fresh.issuperset(link)))):
         if at in fresh:
-            groups.setdefault(group, []).append(at)
+            groups.setdefault(first, []).append(at)
 
     def frames(group: list[int]) -> int:
         return sum(items[at].frames for at in group)

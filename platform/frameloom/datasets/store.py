@@ -1,6 +1,7 @@
 """Reads a dataset's bytes from disk, the cache or the bucket, and returns none that fail their checksum."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -53,7 +54,7 @@ class Store:
         manifest = self._manifest
         with explained(cache.folder()):
             shards = manifest.shards
-            return cache.reserve([*manifest.tables.values(), *(s.entries for s in shards), *(s.tar for s in shards)])
+            return cache.reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
 
     def damaged(self, file: Stored, how: str) -> Damaged:
         return Damaged(f"{self.url}/{file.path} is {how}. `frameloom data verify` says how to mend the dataset.")
@@ -91,7 +92,8 @@ class Store:
             # What the cache holds, or what the network brought, may be the damaged thing.
             frames = frames or _frames(shard, entries, self._afresh, REMOTE_GAP)
         if frames is None:
-            entries_are_whole = not self.is_local or _holds(Path(self.url, shard.entries.path), shard.entries)
+            table = (self._from_disk if self.is_local else self._from_remote)(shard.entries, 0, shard.entries.size)
+            entries_are_whole = hashlib.sha256(table).hexdigest() == shard.entries.sha256
             raise self.damaged(shard.tar if entries_are_whole else shard.entries, "damaged")
         return frames
 
@@ -119,6 +121,10 @@ class Store:
                 return fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
             except FileNotFoundError:
                 raise self.damaged(file, "missing") from None
+            except OSError as error:
+                if error.errno == errno.EINVAL:  # the range lies past its end
+                    raise self.damaged(file, "damaged") from None
+                raise
 
     def _through_cache(self, file: Stored, start: int, stop: int) -> bytes:
         if file.path not in self._cached:

@@ -14,10 +14,11 @@ from .dataset import Dataset
 from .digits import moving_digits
 from .manifest import SPLITS, Shard
 from .publish import Written, publish
+from .shapes import moving_shape
 from .shards import ShardWriter
 from .spool import Frame, spool
 
-__all__ = ["moving_digits", "write_arrays", "write_moving_digits"]
+__all__ = ["moving_digits", "moving_shape", "write_arrays", "write_moving_digits"]
 
 
 def write_arrays(

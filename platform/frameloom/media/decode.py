@@ -71,16 +71,34 @@ class VideoFile(Video):
             check_length(self.path, time)
             yield time, frame
 
+    def _packets(self) -> Iterator[av.Packet]:
+        recent: deque[av.Packet] = deque(maxlen=3)
+        for packet in self.container.demux(self.stream):
+            if packet.size:
+                recent.append(packet)
+            elif packet.dts is not None:  # a skipped frame, which would end the decoder
+                continue
+            # Transport streams also flag the harmless seam between two joined recordings, where no time is missing.
+            if self._lost_time(recent) if self._is_broadcast else packet.is_corrupt:
+                raise Unusable(self.path, f"truncated or damaged: data is missing near byte {recent[-1].pos}")
+            yield packet
+        is_y4m = self.container.format.name == "yuv4mpegpipe"  # it declares no length, and drops a partial frame
+        if is_y4m and recent and (recent[-1].pos or 0) + recent[-1].size + len("FRAME\n") < (self.container.size or 0):
+            raise Unusable(self.path, "truncated: the file ends within a frame")
+
+    def _lost_time(self, recent: deque[av.Packet]) -> bool:
+        if len(recent) < 2 or not any(packet.is_corrupt for packet in recent):
+            return False
+        before, last = recent[-2], recent[-1]
+        if before.dts is None or last.dts is None or not before.duration:
+            return False
+        return 2.5 * before.duration < last.dts - before.dts < _CLOCK_JUMP_SECONDS / self.time_base
+
     def _decoded(self) -> Iterator[av.VideoFrame]:
         count, codec = 0, self.stream.codec_context
         declared, in_codec = self.stream.sample_aspect_ratio, codec.sample_aspect_ratio
         try:
-            for packet in self.container.demux(self.stream):
-                # Transport streams also flag the harmless seam between two joined recordings.
-                if packet.is_corrupt and not self._is_broadcast:
-                    raise Unusable(self.path, f"truncated or damaged: data is missing after frame {count}")
-                if not packet.size and packet.dts is not None:  # a skipped frame, which would end the decoder
-                    continue
+            for packet in self._packets():
                 try:
                     frames = self.stream.decode(packet)
                 except av.InvalidDataError:
@@ -124,9 +142,10 @@ class VideoFile(Video):
         """Gives every frame a timestamp later than the one before."""
         second = 1 / self.time_base
         step = max(1, round(second / self.rate))
+        is_avi = self.container.format.name == "avi"  # it stores no presentation times, and guessed ones jump
         last, shift = None, 0
         for frame in frames:
-            stamp = frame.best_effort_timestamp
+            stamp = frame.dts if is_avi else frame.best_effort_timestamp
             if last is None:
                 now = stamp or 0
             elif stamp is None:

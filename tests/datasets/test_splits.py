@@ -1,0 +1,99 @@
+import csv
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frameloom.datasets import fingerprints
+from frameloom.datasets.duplicates import near_duplicates
+from frameloom.datasets.ingest import ingest
+from frameloom.datasets.recipe import Recipe
+from frameloom.datasets.splits import SHARES, Item, components, deal, in_time
+from frameloom.media.cuts import thumbnail
+from support.footage import ffmpeg, scene
+
+
+def marks(frames, rate=25):
+    fingerprint = fingerprints.Fingerprint()
+    for number, frame in enumerate(frames):
+        fingerprint.add(number / rate, thumbnail(frame))
+    return fingerprints.parse(fingerprint.finish())
+
+
+@st.composite
+def collections(draw):
+    count = draw(st.integers(1, 30))
+    items = [Item(f"{at}.mp4", frames := draw(st.integers(1, 500)), frames) for at in range(count)]
+    return items, draw(st.lists(st.tuples(st.integers(0, count - 1), st.integers(0, count - 1)), max_size=count // 2))
+
+
+@given(collections(), st.integers(0, 30))
+def test_duplicates_never_part_and_old_sources_never_move(collection, old):
+    items, links = collection
+    first = deal(items[:old], [link for link in links if max(link) < old], SHARES)
+    lots = deal([item._replace(lot=lot) for item, lot in zip(items, first, strict=False)] + items[old:], links, SHARES)
+    assert all(lot in (None, lots[at]) for at, lot in enumerate(first))
+    assert all(lots[a] == lots[b] for a, b in links if lots[a] and lots[b])
+
+
+@given(collections())
+def test_three_distinct_sources_fill_every_split(collection):
+    items, links = collection
+    if len(set(components(len(items), links))) >= 3:
+        assert set(deal(items, links, SHARES)) == {("train",), ("val",), ("test",)}
+
+
+def test_proportions_hold_as_a_dataset_grows():
+    items = []
+    for at in range(100):
+        items.append(Item(str(at), 100, 100))
+        if at >= 2:
+            items = [item._replace(lot=lot) for item, lot in zip(items, deal(items, [], SHARES), strict=True)]
+    assert Counter(item.lot for item in items) == {("train",): 80, ("val",): 10, ("test",): 10}
+
+
+@given(st.integers(1, 5000), st.booleans())
+def test_a_split_in_time_covers_every_frame_once(frames, roomy):
+    parts = in_time(0, frames, SHARES, roomy=roomy)
+    assert [n for part in parts for n in range(part.first_frame, part.first_frame + part.frames)] == list(range(frames))
+
+
+def test_copies_match_and_other_takes_do_not():
+    takes = [scene(seed, 150, backdrop=0) for seed in range(12)]
+    noisy = (takes[2] + np.random.default_rng(0).normal(4, 4, takes[2].shape)).clip(0, 255).astype(np.uint8)
+    copies = [marks(takes[0][:, :, ::-1]), marks(takes[1][37:120]), marks(noisy), marks(takes[3][::2], 12.5)]
+    assert near_duplicates([*map(marks, takes), *copies]) == [(0, 12), (1, 13), (2, 14), (3, 15)]
+
+
+def test_a_shared_opening_is_no_duplicate_and_stills_go_by_their_look():
+    episodes = [np.concatenate([scene(0, 40), scene(seed, 400)]) for seed in (1, 2)]
+    stills = [scene(seed, 1).repeat(9, axis=0) for seed in (3, 4, 3)]
+    flat = [np.full((9, 8, 8, 3), level, np.uint8) for level in (100, 110)]
+    assert near_duplicates(list(map(marks, episodes + stills + flat))) == [(2, 4)]
+
+
+def test_a_crowd_of_copies_is_one_group():
+    links = near_duplicates([marks(scene(0))] * 2000)
+    assert set(components(2000, links)) == {0} and len(links) < 20 * 2000
+
+
+def test_no_weizmann_recording_leaks(shared, tmp_path):
+    dataset = ingest(shared / "data/weizmann", tmp_path, Recipe(size=64)).dataset
+    with open(shared / "data/weizmann/index.csv") as file:
+        recordings = {row["file"]: row["recording"] for row in csv.DictReader(file)}
+    assert len({(recordings[s.source], s.group, s.splits) for s in dataset.sources}) == 36
+    assert len({source.group for source in dataset.sources}) == 36
+    assert [split["sources"] for split in dataset.manifest.splits.values()] == [56, 8, 8]
+
+
+@pytest.mark.slow
+def test_reencoded_gestures_join_their_originals_only(shared, tmp_path):
+    (source := tmp_path / "videos").mkdir()
+    for number, path in enumerate(sorted((shared / "data/gestures").iterdir())):
+        (source / path.name).symlink_to(path)
+        change = ["scale=160:120", "hflip,scale=320:240", "fps=15,scale=200:150"][number % 3]
+        ffmpeg("-i", path, f"-an -vf {change} -preset veryfast -crf 30", source / f"{path.stem}.mp4")
+    dataset = ingest(source, tmp_path / "d", Recipe(size=64)).dataset
+    assert all(each.group == each.source.replace(".mp4", ".mkv") for each in dataset.sources)
