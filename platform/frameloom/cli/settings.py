@@ -88,4 +88,4 @@ def _unchecked(config: BaseModel) -> BaseModel:
         value = _unchecked(value) if isinstance(value, BaseModel) else value
         kind = type(value) if isinstance(value, BaseModel) else info.annotation
         fields[name] = (kind, Field(value, description=info.description))
-    return create_model("Settings", __config__=ConfigDict(frozen=True), **fields).model_construct()
+    return create_model("Settings", __config__=ConfigDict(frozen=True, defer_build=True), **fields).model_construct()

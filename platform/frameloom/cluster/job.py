@@ -42,7 +42,7 @@ class Job:
         from .stream import Stream
 
         tune_host()
-        torch.set_num_threads(self.placement.threads)
+        torch.set_num_threads(min(self.placement.threads, self.config.max_threads or self.placement.threads))
         device = best_device() if self.placement.gpus else torch.device("cpu")
         dataset = open_dataset(self.dataset)
 

@@ -6,6 +6,7 @@ One Arrow row is one whole batch, and one task returns several: Ray's cost is mo
 
 import functools
 import math
+import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 from ray.exceptions import RayTaskError
@@ -55,21 +57,35 @@ class Stream:
 
     def _execute(self, tasks: list[ReadTask], task_bytes: int) -> Iterator[np.ndarray]:
         quiet_data()
-        context = ray.data.DataContext.get_current()
-        context.execution_options.preserve_order = True
-        # One block per task: a task never holds a CPU while it waits for its worker, which would starve the others.
-        context.target_max_block_size = None
-        ahead = (2 * self.placement.data_tasks + 2) * task_bytes
-        context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
         pipeline = ray.data.read_datasource(
             _Tasks(tasks),
             override_num_blocks=len(tasks),
             num_cpus=self.placement.data_task_cpus,
             compute=ray.data.TaskPoolStrategy(size=self.placement.data_tasks),
         )
+        context = pipeline.context
+        context.execution_options.preserve_order = True
+        # One block per task: a task never holds a CPU while it waits for its worker, which would starve the others.
+        context.target_max_block_size = None
+        ahead = (2 * self.placement.data_tasks + 2) * task_bytes
+        context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
+        context.execution_no_progress_timeout_s = -1  # a slow step is no fault
+        context.custom_execution_callback_classes = [_Rest]
         for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
             for chunk in block["batch"].chunks:
                 yield from chunk.to_numpy_ndarray()
+
+
+class _Rest(ExecutionCallback):
+    """Once it is far enough ahead, Ray's scheduler spins, and takes the trainer's core and interpreter lock."""
+
+    _seconds, _waiting = 0.0, 0
+
+    def on_execution_step(self, executor: Any) -> None:
+        waiting = len(executor._output_node[1].output_queue)
+        settled, self._waiting = 0 < waiting == self._waiting, waiting
+        self._seconds = min(0.25, 2 * self._seconds + 0.005) if settled else 0
+        time.sleep(self._seconds)
 
 
 class _Tasks(Datasource):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import pkgutil
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -15,26 +14,30 @@ from ..errors import UserError, suggest
 from .spec import Preset, TrainConfig
 
 ENTRY_POINTS = "frameloom.models"
+HERE = Path(__file__).parent
 
 
 @functools.cache
-def presets() -> dict[str, Preset]:
-    here = Path(__file__).parent
-    folders = [m.name for m in pkgutil.iter_modules([str(here)]) if (here / m.name / "presets.py").exists()]
-    modules = [importlib.import_module(f".{folder}.presets", __package__) for folder in folders]
-    modules += [point.load() for point in entry_points(group=ENTRY_POINTS)]
-    return {name: preset for module in modules for name, preset in module.PRESETS.items()}
+def presets(family: str | None = None) -> dict[str, Preset]:
+    """All of them, or one family's without importing the others."""
+    modules = {
+        path.parent.name: f"{__package__}.{path.parent.name}.presets" for path in sorted(HERE.glob("*/presets.py"))
+    }
+    if family not in modules:
+        modules |= {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
+    wanted = [importlib.import_module(module) for name, module in modules.items() if family in (None, name)]
+    return {name: preset for module in wanted for name, preset in module.PRESETS.items()}
 
 
 def preset(name: str) -> TrainConfig:
-    if name not in presets():
+    if name not in (known := presets(name.partition("-")[0])):
         raise UserError(f"There is no preset {name}. {suggest(name, presets())}")
-    return presets()[name].config
+    return known[name].config
 
 
 def config_of(family: str, fields: Mapping[str, Any]) -> TrainConfig:
     """A stored configuration, as the one of its family's classes that has these fields."""
-    classes = dict.fromkeys(type(known.config) for known in presets().values() if known.config.family == family)
+    classes = dict.fromkeys(type(known.config) for known in presets(family).values())
     if not classes:
         raise UserError(f"No installed package provides the model family {family}.")
     for candidate in classes:

@@ -98,6 +98,8 @@ class TrainConfig(Config):
     """The name of the family's folder, and the first word of its presets."""
     command: ClassVar[str]
     """The `frameloom` command that uses a trained model."""
+    max_threads: ClassVar[int | None] = None
+    """The most CPU threads that a step gains from. With tiny operations, more only wait for each other."""
 
     steps: PositiveInt
     """Length of the run. Stages and schedules are fractions of it."""
