@@ -1,5 +1,6 @@
 """A video through an interpolation model and into a file: what `frameloom interpolate` does."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -21,6 +22,8 @@ from .media.writer import open_clip
 from .models.bmbc.interpolator import Interpolator
 from .models.bmbc.stream import Span, in_between
 from .progress import Progress
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ def interpolate_video(
             write(original if made is None else route.join(made), slot.start, slot.end)
             counts.update(frames=1, new=made is not None)
             seconds = slot.end
-            progress.update(min(counts["frames"], total) if total else counts["frames"])
+            progress.update(min(counts["frames"], total - 1) if total else counts["frames"])  # total is an estimate
+        progress.update(total or counts["frames"])
     return Summary(
         counts["frames"], int(counts["new"]), counts["source"], counts["cuts"], float(retiming.rate), float(seconds)
     )
@@ -112,6 +116,8 @@ def _yuv_route(video: Video, out: str, retiming: Retiming, *, takes_yuv: bool, c
     if isinstance(video, VideoFile):
         sound = None if mute else sound_of(video, (first.pts or 0) * video.time_base, retiming.slow)
         options = Mp4Options(crf, video.pixel_aspect, sound)
+        if video.container.streams.subtitles:
+            log.warning("The subtitles of %s are not carried over.", video.path)
 
     @contextmanager
     def writer() -> Iterator[Callable[[Any, Fraction, Fraction], None]]:

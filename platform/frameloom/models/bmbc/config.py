@@ -158,6 +158,9 @@ class SmallNet(Config):
 
 
 class SmallConfig(InterpolationConfig):
+    # Its operations are tiny: a second thread gains 15% on idle cores, and loses far more beside the clip loader.
+    max_threads: ClassVar[int | None] = 1
+
     model: SmallNet
 
     def build(self) -> "SmallModel":

@@ -27,7 +27,7 @@ PRESETS = {
         "seconds",
     ),
     "bmbc-small": Preset(
-        SmallConfig(steps=6000, batch_size=6, lr=3e-3, crop=64, val_clips=8, test_clips=42, model=SmallNet()),
+        SmallConfig(steps=5500, batch_size=6, lr=3e-3, crop=64, val_clips=8, test_clips=42, model=SmallNet()),
         "Frame interpolation for real footage, up to 4K",
         "8 min on two cores",
     ),
