@@ -85,7 +85,7 @@ def _cause(url: str, error: Exception) -> str | None:
     keys = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY." if url.startswith("s3") else "Check its permissions."
     if kinds & {"NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError"}:
         return f"There are no credentials for {url}. {keys}"
-    if kinds & {"ConnectionError", "HTTPClientError", "TimeoutError", "ClientConnectionError"}:
+    if kinds & {"ConnectionError", "HTTPClientError", "TimeoutError", "ClientConnectionError", "ClientPayloadError"}:
         endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", "") if url.startswith("s3") else "")
         where = f" at {endpoint.netloc.rpartition('@')[2]} (AWS_ENDPOINT_URL)" if endpoint.netloc else ""
         return f"Cannot reach the server of {url}{where}."

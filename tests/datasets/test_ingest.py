@@ -57,7 +57,8 @@ def test_a_mixed_tree(tmp_path):
     save_clip(tree / "a/clip.MP4", numbered(5))
     save_clip(tree / "a/plain.mp4", numbered(5, first=10)).rename(tree / "a/no_ending")
     save_clip(tree / "odd.mp4", numbered(5, first=20)).rename(tree / "caf\udce9.mp4")
-    save_frames(tree / "a", numbered(1), "clip.jpg")
+    save_frames(tree / "a", numbered(2), "IMG_{}.jpg")
+    save_frames(tree / "docs", numbered(1), "logo.png")
     save_frames(tree / "frames", numbered(11, first=30))
     save_frames(tree / "stereo", numbered(3, first=50), "left{}.png")
     save_frames(tree / "stereo", numbered(3, first=60), "right{}.png")
@@ -88,7 +89,7 @@ def test_a_mixed_tree(tmp_path):
     firsts |= {"stereo/right#": (60, 3), "strips/1.png": (70, 6), "strips/2.png": (80, 6), "array.npy": (90, 4)}
     assert found == {name: list(range(first, first + count)) for name, (first, count) in firsts.items()}
     assert [each["source"] for each in dataset.manifest.rejected] == ["gone.mp4", "objects.npy", "pipe.mp4"]
-    assert summary.ignored == 2
+    assert summary.ignored == 4
     assert shard(tree, tree / "dataset", recipe).dataset.version == dataset.version
 
 

@@ -137,7 +137,8 @@ def test_moving_digits_follow_the_rules():
         frames = moving_digits(np.full((1, 28, 28), 200, np.uint8), 60, clip, count=1)[..., 0]
         assert (frames.sum(axis=(1, 2)) == 200 * 32 * 32).all()
         corners = np.array([np.argwhere(frame)[0] for frame in frames])
-        assert corners.max() <= 31 and np.abs(steps := np.diff(corners, axis=0)).max() <= 4
+        steps = np.diff(corners, axis=0)
+        assert corners.max() <= 31 and np.abs(steps).max() <= 4
         turns = np.flatnonzero((steps[1:] != steps[:-1]).any(axis=1)) + 1
         assert all(np.isin(corners[at : at + 2], (0, 31)).any() for at in turns)
     assert moving_digits(np.full((1, 28, 28), 200, np.uint8), 5, 0).max() == 255

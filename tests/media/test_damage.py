@@ -56,7 +56,8 @@ def test_a_transport_stream_cut_between_packets(tmp_path):
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
 def test_a_hole_in_the_middle_is_damage(tmp_path, name):
     data = bytearray((path := encode(tmp_path / name, scene(0, 60), CONTAINERS[name])).read_bytes())
-    data[len(data) // 2 : len(data) * 2 // 3] = bytes(len(data) * 2 // 3 - len(data) // 2)
+    hole = len(data) // 6 // 3008 * 3008 + 1504  # a transport stream's counter cannot see a multiple of 16 packets
+    data[len(data) // 2 : len(data) // 2 + hole] = bytes(hole)
     path.write_bytes(data)
     with pytest.raises(Unusable, match="damaged"):
         count(path)
@@ -101,7 +102,7 @@ def test_what_is_no_file(tmp_path):
 
 
 def test_limits(tmp_path, monkeypatch):
-    with pytest.raises(Unusable, match="too long.*24 hours"):
+    with pytest.raises(Unusable, match=r"too long.*24 hours"):
         count(encode(tmp_path / "slow.mkv", numbered(3), rate="1/50000"))
     (tmp_path / "vast.y4m").write_bytes(b"YUV4MPEG2 W9000 H9000 F25:1 C420\n")
     with pytest.raises(Unusable, match="too large"):

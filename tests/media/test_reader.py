@@ -71,7 +71,8 @@ def test_every_orientation_of_anamorphic_video(tmp_path, stored):
 
 @pytest.mark.parametrize("curve", ["arib-std-b67", "smpte2084", "bt2020-10"])
 def test_turned_anamorphic_hdr_and_wide_gamut(tmp_path, curve):
-    zscale = f"zscale=tin=bt709:pin=bt709:min=gbr:rin=pc:t={curve.replace('bt2020-', '2020_')}:p=bt2020:m=bt2020nc:r=tv:npl=203"
+    transfer = curve.replace("bt2020-", "2020_")
+    zscale = f"zscale=tin=bt709:pin=bt709:min=gbr:rin=pc:t={transfer}:p=bt2020:m=bt2020nc:r=tv:npl=203"
     filters = f"transpose=clock,scale=iw/2:ih,setsar=2,format=gbrp,{zscale},format=yuv420p10le"
     tags = f"-colorspace bt2020nc -color_primaries bt2020 -color_trc {curve}"
     set_display_matrix(path := encode(tmp_path / "a.mp4", numbered(3), f"-vf {filters} {tags} {X264}"), 0, -1, 1, 0)

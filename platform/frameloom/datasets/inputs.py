@@ -77,11 +77,10 @@ Found = Iterator[tuple[str, Reader, Sequence[str]]]
 
 
 def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
-    pictures, videos = defaultdict(list), set()
+    pictures, with_videos = defaultdict(list), set()
     for path in paths:
-        ending = suffix(path)
+        ending, (folder, _, name) = suffix(path), path.rpartition("/")
         if ending in PICTURE_SUFFIXES:
-            folder, _, name = path.rpartition("/")
             pictures[folder].append(name)
         elif recipe.layout != "auto":
             continue
@@ -89,33 +88,25 @@ def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
             yield path, "tar", [path]
         elif ending == ".npy":
             yield path, "array", [path]
-        elif ending in VIDEO_SUFFIXES:
-            videos |= {path, path.rpartition(".")[0]}
+        elif ending in VIDEO_SUFFIXES or len(listing.files) == 1:
+            with_videos.add(folder)
             yield path, "video", [path]
-        elif ending not in OTHER_SUFFIXES or len(listing.files) == 1:
+        elif ending not in OTHER_SUFFIXES:
             yield path, "maybe-video", [path]
 
-    with_videos = {stem.rpartition("/")[0] for stem in videos}
     with ThreadPoolExecutor(16) as pool:
         firsts = [_joined(folder, next(iter(sequences(names).values()))[0]) for folder, names in pictures.items()]
         kinds = (map if is_local(listing.root) else pool.map)(lambda path: _kind_of(listing, path, recipe), firsts)
         for (folder, names), kind in zip(pictures.items(), kinds, strict=True):
-            # A picture with a video's name is its thumbnail.
-            names = [name for name in names if _joined(folder, name.rpartition(".")[0]) not in videos]
             if kind != "frames":
                 yield from ((_joined(folder, name), kind, [_joined(folder, name)]) for name in names)
-                continue
-            runs = sequences(names)
-            for pattern, run in runs.items():
-                if pattern == "*" and folder in with_videos:  # a poster or two
-                    continue
-                if len(run) == 1:
-                    name = _joined(folder, run[0])
-                elif len(runs) > 1:
-                    name = _joined(folder, pattern)
-                else:
-                    name = folder or "."
-                yield name, "frames", [_joined(folder, file) for file in run]
+            elif folder not in with_videos:  # beside videos, pictures are thumbnails or a camera's photos
+                runs = sequences(names)
+                for pattern, run in runs.items():
+                    # Pictures with no numbers are posters and logos, unless there is nothing else.
+                    if pattern != "*" or recipe.layout == "frames" or (len(pictures) == 1 and not with_videos):
+                        name = _joined(folder, pattern) if len(runs) > 1 else folder or listing.root.rpartition("/")[2]
+                        yield name, "frames", [_joined(folder, file) for file in run]
 
 
 def _joined(folder: str, name: str) -> str:
