@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import tyro
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel
 
 from ..errors import UserError
-from ..fields import fields_of, flatten, with_fields
+from ..fields import flatten, with_fields
 from ..models import catalog
 from ..models.spec import TrainConfig
 from .common import parse
@@ -70,22 +70,27 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
-    unchecked = _unchecked(config)
-    settings: Any = Annotated[type(unchecked), tyro.conf.arg(name="")]
-    both = dataclasses.make_dataclass(
-        "Arguments", [("settings", settings, unchecked)], bases=(options,), frozen=True, kw_only=True,
-        namespace={"__doc__": options.__doc__},
-    )  # fmt: skip
-    parsed: Any = parse(both, argv, command, both_ways=True)
-    return parsed, Settings(str(name), with_fields(config, fields_of(parsed.settings)), search)
+    flags = _flags_of(config)
+    settings: Any = Annotated[type(flags), tyro.conf.arg(name="", help="")]
+    parsed = parse(_record(options.__doc__, [("settings", settings, flags)], options), argv, command, both_ways=True)
+    return parsed, Settings(str(name), with_fields(config, flatten(dataclasses.asdict(parsed.settings))), search)
 
 
-def _unchecked(config: BaseModel) -> BaseModel:
+def _flags_of(config: BaseModel) -> Any:
     """The same fields and help without the checks, whose messages `with_fields` words better than tyro would."""
-    fields: dict[str, Any] = {}
+    fields = []
     for name, info in type(config).model_fields.items():
         value = getattr(config, name)
-        value = _unchecked(value) if isinstance(value, BaseModel) else value
-        kind = type(value) if isinstance(value, BaseModel) else info.annotation
-        fields[name] = (kind, Field(value, description=info.description))
-    return create_model("Settings", __config__=ConfigDict(frozen=True, defer_build=True), **fields).model_construct()
+        value, kind = (
+            (group := _flags_of(value), type(group)) if isinstance(value, BaseModel) else (value, info.annotation)
+        )
+        fields.append((name, Annotated[kind, tyro.conf.arg(help=info.description or "")], value))
+    return _record(" ", fields)()
+
+
+def _record(doc: str | None, fields: list[Any], *bases: type) -> Any:
+    made = dataclasses.make_dataclass(
+        "Flags", fields, bases=bases, frozen=True, kw_only=True, namespace={"__doc__": doc}
+    )
+    made.__module__ = "builtins"  # it has no source, and tyro would parse whole modules in search of it
+    return made

@@ -79,11 +79,12 @@ class Stream:
 class _Rest(ExecutionCallback):
     """Once it is far enough ahead, Ray's scheduler spins, and takes the trainer's core and interpreter lock."""
 
-    _seconds, _waiting = 0.0, 0
+    _seconds, _made = 0.0, 0
 
     def on_execution_step(self, executor: Any) -> None:
-        waiting = len(executor._output_node[1].output_queue)
-        settled, self._waiting = 0 < waiting == self._waiting, waiting
+        operator, state = executor._output_node
+        made = operator.metrics.num_outputs_taken
+        settled, self._made = made == self._made and not state._num_waiting_consumers, made
         self._seconds = min(0.25, 2 * self._seconds + 0.005) if settled else 0
         time.sleep(self._seconds)
 
