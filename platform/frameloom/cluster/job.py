@@ -1,6 +1,7 @@
 """One run as its workers see it."""
 
 import functools
+import os
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -42,7 +43,9 @@ class Job:
         from .stream import Stream
 
         tune_host()
-        torch.set_num_threads(min(self.placement.threads, self.config.max_threads or self.placement.threads))
+        # Ray counts the machine's cores, also where this process may use only some.
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        torch.set_num_threads(min(filter(None, (self.placement.threads, self.config.max_threads, allowed))))
         device = best_device() if self.placement.gpus else torch.device("cpu")
         dataset = open_dataset(self.dataset)
 

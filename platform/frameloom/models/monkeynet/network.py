@@ -119,7 +119,7 @@ class Generator(nn.Module):
             logits = self.head(features.to(flow.dtype))
         if not settings.from_warp:
             return logits.sigmoid(), warped[0]
-        return torch.lerp(warped[0], logits[:, :3].sigmoid(), (logits[:, 3:] - 2).sigmoid()), warped[0]
+        return torch.lerp(warped[0], logits[:, :3].sigmoid(), (logits[:, 3:] - 3).sigmoid()), warped[0]
 
     def _warp(self, level: Tensor, flow: Tensor) -> Tensor:
         size = level.shape[-1]
