@@ -32,7 +32,7 @@ def row(label: str, metrics: dict[str, float]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
-    parser.add_argument("--steps", type=int, default=900)
+    parser.add_argument("--steps", type=int, default=600)
     arguments = parser.parse_args()
     print("| Variant |", " | ".join(COLUMNS), "|\n" + "|---" * (len(COLUMNS) + 1) + "|")
     for number, (label, flags) in enumerate(VARIANTS.items()):

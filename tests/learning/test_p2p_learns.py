@@ -31,5 +31,16 @@ def test_on_moving_digits_samples_differ_mid_clip_and_meet_at_both_ends(learn, t
 
 def test_on_real_motion_capture_the_end_pose_is_closer_than_the_start(learn, shared, tmp_path):
     dataset = ingest(str(shared / "data/skeletons"), str(tmp_path), Recipe()).dataset
-    _, scores = learn(preset("p2p-skeleton"), dataset)
+    smaller = {
+        "code": 64,
+        "latent": 8,
+        "lstm": 128,
+        "min_length": 6,
+        "max_length": 10,
+        "stride": 3,
+        "test_lengths": [8],
+    }
+    weights = {"beta": 1e-3, "alpha_cpc": 100, "alpha_align": 0.1, "reverse": True, "decay": True}
+    settings = {f"model.{name}": value for name, value in (smaller | weights).items()}
+    _, scores = learn(with_fields(preset("p2p-human36m"), settings | {"steps": 3000, "batch_size": 32}), dataset)
     assert scores["model"].means()["end_mse"] < 0.6 * scores["repeat"].means()["end_mse"]

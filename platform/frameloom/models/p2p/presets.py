@@ -25,13 +25,6 @@ PRESETS = {
         ),
         "Clips between two 64 px pictures; warps both of them", "6 min on two cores",
     ),
-    "p2p-skeleton": Preset(
-        _config(
-            3000, 32, network="skeleton", code=64, latent=8, lstm=128, min_length=6, max_length=10, stride=3,
-            beta=1e-3, alpha_cpc=100, alpha_align=0.1, p_skip=0.3, reverse=True, decay=True, test_lengths=(8, 6, 10),
-        ),
-        "Motion between two 17-joint poses, for small sets", "2 min on two cores",
-    ),
     "p2p-mnist": Preset(
         _config(
             60_000, 100, network="paper", channels=1, code=128, latent=10, lstm=256, min_length=9, max_length=15,
