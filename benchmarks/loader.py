@@ -220,7 +220,7 @@ def through_ray(work: Path, results: Results, uncached: bool) -> None:
 
     for shape in SHAPES:
         folder, per_shard = place(work, shape), clips_per_shard(shape)
-        shards = 20
+        shards = 16
 
         def ours(url: str | Path, shards: int, shape=shape, per_shard=per_shard) -> Iterable[np.ndarray]:
             stream = Stream(
@@ -252,10 +252,11 @@ def through_ray(work: Path, results: Results, uncached: bool) -> None:
         def measure(
             name: str, run: Callable, url: str | Path, warm_with: str | Path | None = None, shape=shape, shards=shards
         ) -> None:
-            per_clip(functools.partial(run, warm_with or url, 4))  # workers import, and connect
+            per_clip(functools.partial(run, warm_with or url, 2))  # workers import, and connect
             if warm_with:
                 shutil.rmtree(cache.folder(), ignore_errors=True)
             results[name][shape.name] = per_clip(functools.partial(run, url, shards))
+            print(f"{shape.name}, {name}: {results[name][shape.name]:.3g}", file=sys.stderr, flush=True)
 
         if uncached:
             measure("Frameloom default, S3 uncached", ours, uploaded(folder / "default"))

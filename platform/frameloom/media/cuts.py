@@ -32,7 +32,7 @@ def thumbnail(rgb: np.ndarray) -> np.ndarray:
     step = max(1, min(rgb.shape[:2]) // (4 * SIDE))
     if step > 2:
         rgb = rgb[step // 2 :: step, step // 2 :: step]
-    return np.asarray(Image.fromarray(rgb).resize((SIDE, SIDE), Image.Resampling.BOX))
+    return np.asarray(Image.fromarray(rgb).resize((SIDE, SIDE), Image.Resampling.BOX, reducing_gap=1))
 
 
 def mark_cuts(items: Iterable[T], picture: Callable[[T], np.ndarray]) -> Iterator[tuple[bool, T]]:

@@ -108,10 +108,9 @@ class Video(ABC):
                 else (frame.width, round(frame.height * excess))
             )
             filters.append(f"crop={max(kept[0], 1)}:{max(kept[1], 1)}:exact=1")
-        filters += [
-            f"scale={width}:{height}:{SCALER}",
-            f"format={'rgb48le' if colour.needs_mapping(frame) else 'rgb24'}",
-        ]
+        filters.append(f"scale={width}:{height}:{SCALER}")
+        # The scaler writes planar RGB with SIMD and packed RGB without: the detour halves the time.
+        filters += ["format=rgb48le"] if colour.needs_mapping(frame) else ["format=gbrp", "scale", "format=rgb24"]
         return [*filters, *self.orientation.filters(), *(["copy"] if self.orientation.flip_y else [])]
 
 
