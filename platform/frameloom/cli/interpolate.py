@@ -22,11 +22,11 @@ NTSC = {text: Fraction(rate * 1000, 1001) for text, rate in
 class Arguments:
     """Raise a video's frame rate, or slow it down. Without --factor, --fps or --slow, the rate is doubled."""
 
-    model: tyro.conf.Positional[str]
+    model: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL")]
     """models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."""
-    input: tyro.conf.Positional[str]
+    input: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="IN")]
     """A video, or a folder of frames."""
-    output: Annotated[str, tyro.conf.arg(aliases=["-o"])]
+    output: Annotated[str, tyro.conf.arg(aliases=["-o"], metavar="OUT")]
     """Ends in .mp4, .gif, .npy, or / for PNG frames. Only .mp4 has sound."""
     factor: int | None = None
     """Make this many frames of each one. Every original is kept."""
