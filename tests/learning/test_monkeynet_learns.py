@@ -15,7 +15,7 @@ def shapes(private_home, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_on_unseen_shapes_it_beats_black_and_frozen_keypoints_and_finds_the_shape(learn, shapes, seed):
-    settings = {"steps": 1600, "seed": seed, "centroid_truth": True, "backbone": "", "test_clips": 32}
+    settings = {"steps": 1600, "seed": seed, "backbone": "", "test_clips": 32}
     _, scores = learn(with_fields(preset("monkeynet-small"), settings), shapes)
     model = scores["model"].means()
     assert model["l1"] < 0.6 * scores["black"].means()["l1"]

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.cli.main import main
+from frameloom.datasets.shapes import moving_shape
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video, read_image
@@ -18,7 +19,7 @@ from frameloom.metrics.frechet import frechet_distance
 from frameloom.models.layers.hub import read_weights
 from frameloom.models.layers.resnet import pretrained_resnet18
 from frameloom.models.monkeynet.keypoints import Keypoints
-from frameloom.models.monkeynet.scoring import centroid_distances, pool
+from frameloom.models.monkeynet.scoring import against_shapes, pool
 from frameloom.models.monkeynet.transfer import Transfer, hull_area
 from frameloom.models.store import save_model
 from frameloom.models.tensors import to_float, to_uint8
@@ -133,13 +134,16 @@ def test_the_command_keeps_the_drivers_rate_and_gives_what_python_gives(model, t
     assert main(["animate", "model", "still.png", "driver.mp4", "-o", "driver.mp4"]) == 2
 
 
-def test_keypoint_error_is_that_of_one_keypoint_over_all_clips():
-    truth = torch.zeros(2, 1, 3, 9, 9)
-    truth[:, :, 1, 2, 5:8] = 0.3  # centred on x = 0.5, y = -0.5
-    places = torch.tensor([[[[0.5, -0.5], [0.5, 0]]], [[[-0.5, -0.5], [0.5, -0.25]]]])
-    distances = centroid_distances(places, truth)
-    torch.testing.assert_close(distances, torch.tensor([[0.0, 2], [4, 1]]))
-    assert pool({"centroid_distances": distances}) == pytest.approx({"keypoint_error": 1.5})
+def test_keypoint_error_is_that_of_one_keypoint_to_the_true_centres_and_only_for_shapes():
+    clips, centres = (
+        np.stack(parts) for parts in zip(*(moving_shape(clip, frames=4) for clip in range(20)), strict=True)
+    )
+    offsets = np.zeros((20, 1, 2, 2))
+    offsets[:10, :, 0, 0], offsets[:, :, 1, 1] = 8, 3  # the first is exact in half the clips; the second is steadier
+    places = torch.tensor((centres[:, :, None] + offsets - 0.5) / 31.5 - 1).float()
+    assert pool(against_shapes(places, to_float(torch.tensor(clips)))) == pytest.approx({"keypoint_error": 3}, abs=0.1)
+    for other in (np.maximum(clips, clips[::-1]), np.maximum(clips, 60), clips * 0):
+        assert pool(against_shapes(places, to_float(torch.tensor(other)))) == {}
 
 
 def test_the_frechet_distance_matches_its_formula():

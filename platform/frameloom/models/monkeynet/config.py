@@ -114,8 +114,6 @@ class MonkeyNetConfig(TrainConfig):
     test_frames: int = Field(default=32, ge=2)
     """Length of the clips that `evaluate` rebuilds from their first frame."""
     test_clips: PositiveInt = 256
-    centroid_truth: bool = False
-    """The data is one shape on black, so keypoints can be scored against its centroid."""
     backbone: str = "timm/resnet18.a1_in1k"
     """The ResNet-18 behind `evaluate`'s embedding distances: a hub name or a folder. Empty leaves them out."""
     model: MonkeyNetModelConfig

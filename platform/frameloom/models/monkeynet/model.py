@@ -52,9 +52,8 @@ class MonkeyNet(VideoModel, Animator):
             "model": self.frames(source, points).pictures.view_as(clips),
             "repeat": clips[:, :1].expand_as(clips),
             "frozen keypoints": self.frames(source, source.points).pictures[:, None].expand_as(clips),
+            "black": torch.zeros_like(clips),
         }
-        if config.centroid_truth:
-            made["black"] = torch.zeros_like(clips)
         if thorough and config.predictor.share:
             made["image to video"] = self.frames(source, self._future(source, length)).pictures.view_as(clips)
 
@@ -64,11 +63,10 @@ class MonkeyNet(VideoModel, Animator):
             true_codes = scoring.embed(clips, backbone) if backbone else None
             unavailable = {} if backbone else dict.fromkeys(scoring.EMBEDDED, reason)
         scores = {name: scoring.score_clips(frames, clips, backbone, true_codes) for name, frames in made.items()}
-        features = dict(scores["model"].features)
-        if config.centroid_truth:
-            features["centroid_distances"] = scoring.centroid_distances(
-                points.mean.unflatten(0, clips.shape[:2]), clips
-            )
+        features = {
+            **scores["model"].features,
+            **scoring.against_shapes(points.mean.unflatten(0, clips.shape[:2]), clips),
+        }
         return scores | {"model": replace(scores["model"], features=features, unavailable=unavailable)}
 
     def pool(self, features: Mapping[str, Tensor]) -> dict[str, float]:
@@ -79,12 +77,14 @@ class MonkeyNet(VideoModel, Animator):
         made, length = self.frames(source, points), clips.shape[1]
         # Each clip also drives the first frame of the next one.
         stills = Keypoints(*(part.roll(-1, 0) for part in source.points))
-        driving = Transfer()(stills.repeated(length), source.points.repeated(length), points)
+        other = self.source(clips[:, 0].roll(-1, 0), stills)
+        carried = Transfer()(stills.repeated(length), source.points.repeated(length), points)
         rows = {
             "truth": drawing.with_keypoints(clips.flatten(0, 1), points),
             "rebuilt": made.pictures,
             "masks": drawing.masks_picture(made.motion.masks, self.size),
-            "transfer": self.frames(self.source(clips[:, 0].roll(-1, 0), stills), driving).pictures,
+            "absolute": self.frames(other, points).pictures,
+            "relative": self.frames(other, carried).pictures,
         }
         return {label: frames.unflatten(0, clips.shape[:2]) for label, frames in rows.items()}
 

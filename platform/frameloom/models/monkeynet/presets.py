@@ -58,7 +58,7 @@ PRESETS = {
         "moving shapes", 6400, 16, 8, 4,
         {"keypoints": 4, "width": 16, "max_width": 128, "group_blocks": 0, "map_divisor": 10, "variance_floor": 0,
          "hold_covariance": True},
-        predictor_videos=100, predictor_epochs=100, centroid_truth=True,
+        predictor_videos=100, predictor_epochs=100,
     ),
     "monkeynet-actions": _published(
         "Weizmann actions", 57, 32, 4500, 3000, {"variance_floor": 0}, augment=Augmentation(tilt=10, zoom=0.1, hue=0.5)

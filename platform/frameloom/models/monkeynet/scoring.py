@@ -34,18 +34,24 @@ def embed(clips: Tensor, backbone: ResNet18) -> Tensor:
     return backbone(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
 
 
-def centroid_distances(places: Tensor, truth: Tensor) -> Tensor:
-    """In pixels, from B×T×K×2 keypoints to the centroid of what is not black: B×K, averaged over time."""
+def against_shapes(places: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """Whether each clip shows one solid shape on black, and each of B×T×K×2 keypoints' pixels from its centroid."""
     size, brightness = truth.shape[-1], truth.amax(2)
     cover = (brightness / brightness.amax((1, 2, 3), keepdim=True).clamp(min=1e-6))[..., None]
-    centroid = (cover * pixel_grid(size, truth)).sum((2, 3)) / cover.sum((2, 3)).clamp(min=1e-6)
-    return (places - centroid[:, :, None]).norm(dim=-1).mean(1) * (size - 1) / 2
+    cover = torch.where(cover > 0.1, cover, 0)  # not the noise of compression
+    pixels, area = pixel_grid(size, truth) * (size - 1) / 2, cover.sum((2, 3)).clamp(min=1e-6)
+    centroid = (cover * pixels).sum((2, 3)) / area
+    # The mean squared distance from the centroid is a sixth of the area for a square, and a little less for a disc.
+    spread = (cover * (pixels - centroid[:, :, None, None]).square()).sum((2, 3, 4))[..., None] / area
+    solid = (spread < area / 5) & (area > 1) & (area < size**2 / 4)
+    distances = (places * (size - 1) / 2 - centroid[:, :, None]).norm(dim=-1)
+    return {"is_shape": solid.flatten(1).all(1).float(), "centroid_distances": distances.mean(1)}
 
 
 def pool(features: Mapping[str, Tensor]) -> dict[str, float]:
     pooled = {}
     if "codes" in features:
         pooled["resnet18_frechet"] = frechet_distance(features["codes"], features["true_codes"])
-    if "centroid_distances" in features:  # one keypoint must follow the shape in every clip
+    if "is_shape" in features and features["is_shape"].mean() > 0.9:  # one keypoint must follow the shape in every clip
         pooled["keypoint_error"] = float(torch.min(features["centroid_distances"].mean(0)))
     return pooled
