@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from frameloom.models.tensors import to_float, to_uint8
 from support.commands import gliding_squares
 from support.monkeynet import pictures, small
 
+BACKBONE = "timm/resnet18.a1_in1k"
 DRIVER = to_uint8(pictures(5))
 STILL = to_uint8(pictures(1, seed=1))[0]
 
@@ -156,8 +158,17 @@ def test_the_frechet_distance_matches_its_formula():
     assert frechet_distance(torch.tensor(a[:3]), torch.tensor(a[:3])) == pytest.approx(0, abs=1e-9)
 
 
-@pytest.mark.parametrize("backbone", ["/no/such/folder", "timm/resnet18.a1_in1k"])
+def real_backbone():
+    network, reason = pretrained_resnet18(BACKBONE, torch.device("cpu"))
+    if network is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return network
+
+
+@pytest.mark.parametrize("backbone", ["/no/such/folder", BACKBONE])
 def test_evaluate_gives_embedding_distances_or_says_why_not(tmp_path, capsys, backbone):
+    if backbone == BACKBONE:
+        real_backbone()
     model = small().float()
     model.config = model.config.model_copy(update={"backbone": backbone})
     save_model(model, tmp_path / "model")
@@ -170,8 +181,7 @@ def test_evaluate_gives_embedding_distances_or_says_why_not(tmp_path, capsys, ba
 
 
 def test_the_backbone_with_its_real_weights_knows_a_cockatoo(shared):
-    name = "timm/resnet18.a1_in1k"
-    network, _ = pretrained_resnet18(name, torch.device("cpu"))
-    head = read_weights(name, {"fc.weight": (1000, 512), "fc.bias": (1000,)})
+    network = real_backbone()
+    head = read_weights(BACKBONE, {"fc.weight": (1000, 512), "fc.bias": (1000,)})
     picture = to_float(torch.tensor(read_image(shared / "data/natural/cockatoo.mp4", (224, 224))))[None]
     assert (network(picture, 224) @ head["fc.weight"].T + head["fc.bias"]).argmax() == 89  # sulphur-crested cockatoo
