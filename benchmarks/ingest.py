@@ -23,18 +23,24 @@ from frameloom.media.writer import write_clip
 FFMPEG = ["ffmpeg", "-v", "error", "-nostdin", "-y"]
 
 
+# A child inherits its parent's peak memory, so a small process stands between.
+METER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(status)
+"""
+
+
 def cost(*command: object) -> tuple[float, float]:
     """CPU seconds, and the peak megabytes of its largest process."""
     variables = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=variables
-    ) as process:
-        assert process.stderr
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(errors.decode())
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    done = subprocess.run([sys.executable, "-S", "-c", METER, *map(str, command)], capture_output=True, env=variables)
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    seconds, megabytes = map(float, done.stdout.split())
+    return seconds, megabytes
 
 
 def shard(source: Path, size: int) -> tuple[float, float]:
