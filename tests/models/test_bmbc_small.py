@@ -153,6 +153,13 @@ def test_neighbouring_frames_reveal_acceleration(model):
     assert errors[0] < 0.6 * errors[1]
 
 
+def test_pairs_taken_together_equal_pairs_taken_alone(model):
+    frames = [model.study((to_float(torch.from_numpy(pan(2, seed=i // 2)[i % 2, None])),)) for i in range(4)]
+    pairs = [(frames[0], frames[1]), (frames[3], frames[2]), (frames[0], frames[0])]
+    for together, pair in zip(model.relate_many(pairs), pairs, strict=True):
+        assert psnr(model.render(together, 0.3)[0], model.render(model.relate(*pair), 0.3)[0]) > 60
+
+
 def test_erratic_motion_leans_on_a_blend_and_repeated_frames_do_not(model):
     wide = pan(1, 64, 100, 0)[0]
 
@@ -167,13 +174,17 @@ def test_erratic_motion_leans_on_a_blend_and_repeated_frames_do_not(model):
 @pytest.mark.parametrize("name", ["bmbc-tiny", "bmbc-small"])
 def test_no_work_is_done_twice_and_few_frames_are_held(name, monkeypatch):
     streamer, calls, read = new_model(preset(name)).eval(), [], []
-    for method in "study", "relate", "render":
+    for method in "study", "relate_many", "render":
         real = getattr(streamer, method)
-        monkeypatch.setattr(streamer, method, lambda *a, m=method, f=real: calls.append(m) or f(*a))
-    frames = (read.append(None) or frame for frame in pan(24, 16, 16))
+        monkeypatch.setattr(
+            streamer,
+            method,
+            lambda *a, m=method, f=real: calls.extend([m] * (len(a[0]) if m == "relate_many" else 1)) or f(*a),
+        )
+    frames = (read.append(None) or frame for frame in pan(48, 16, 16))
     labels = []
     for label, _ in in_between(streamer, spans(frames, [0, 0.25, 0.5])):
         labels.append(label)
-        assert len(read) <= label + 18
-    assert labels == [number + t for number in range(24) for t in (0, 0.25, 0.5)]
-    assert [calls.count(method) for method in ("study", "relate", "render")] == [24, 23, 46]
+        assert len(read) <= label + 36
+    assert labels == [number + t for number in range(48) for t in (0, 0.25, 0.5)]
+    assert [calls.count(method) for method in ("study", "relate_many", "render")] == [48, 47, 94]

@@ -34,6 +34,9 @@ class Interpolator(VideoModel, Generic[Frame, Pair]):
     def relate(self, first: Frame, last: Frame) -> Pair:
         """The work for a pair that does not depend on the time."""
 
+    def relate_many(self, pairs: Sequence[tuple[Frame, Frame]]) -> list[Pair]:
+        return [self.relate(*pair) for pair in pairs]
+
     def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
         """`pair`, improved by what the pairs next to it in a video tell."""
         return pair

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ T = TypeVar("T")
 Arrays = tuple[np.ndarray, ...]
 """A picture's planes, each C×H×W, of uint8 or uint16."""
 MAX_WORKERS = 4  # more would wait for the interpreter's lock
+MAX_GROUP, PIXELS_PER_GROUP = 4, 2**22  # of the pairs that a light model takes at once
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,16 @@ def in_between(
             tuple(to_device(plane[None], model.device).float().div_(peak) for plane in span.planes)
         )
 
-    def relate(_: Any, now: tuple[Span[T], Any], after: tuple[Span[T], Any] | None) -> tuple[Span[T], Any]:
-        return now[0], model.relate(now[1], after[1]) if after and now[0].has_work else None
+    def relate(group: list[tuple[None, Any, Any]]) -> list[tuple[Span[T], Any]]:
+        frames = [(now[1], after[1]) if after and now[0].has_work else None for _, now, after in group]
+        pairs = iter(model.relate_many(list(filter(None, frames))) if any(frames) else ())
+        return [(now[0], both and next(pairs)) for (_, now, _), both in zip(group, frames, strict=True)]
+
+    def groups(windows: Iterator[Any]) -> Iterator[list[Any]]:
+        for window in windows:
+            span = window[1][0]
+            size = min(MAX_GROUP, max(1, PIXELS_PER_GROUP // span.planes[0][0].size)) if model.is_light else 1
+            yield [window, *islice(windows, size - 1)]
 
     def steady(before: Any, now: tuple[Span[T], Any], after: Any) -> tuple[Span[T], Any]:
         span, pair = now
@@ -64,7 +73,7 @@ def in_between(
 
     with _Workers(model) as workers:
         studied = workers.map_ahead(study, zip(spans))
-        related = workers.map_ahead(relate, _with_neighbours(studied, before=False))
+        related = chain.from_iterable(workers.map_ahead(relate, zip(groups(_with_neighbours(studied, before=False)))))
         steadied = workers.map_ahead(steady, _with_neighbours(related))
         yield from workers.map_ahead(render, ((pair, *wish) for span, pair in steadied for wish in span.wanted))
 

@@ -1,6 +1,7 @@
 """The small model: motion from luma alone, coarse to fine, applied to whatever planes a picture has."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -46,6 +47,11 @@ def pyramid(luma: Tensor) -> list[Tensor]:
     return levels
 
 
+def _batched(pyramids: list[list[View]]) -> list[View]:
+    levels = zip(*pyramids, strict=True)
+    return [View(torch.cat([v.luma for v in views]), torch.cat([v.outline for v in views])) for views in levels]
+
+
 class SmallModel(Interpolator[Frame, Pair]):
     config: SmallConfig
     takes_yuv = True
@@ -63,14 +69,21 @@ class SmallModel(Interpolator[Frame, Pair]):
         return Frame(planes, [View.of(level) for level in pyramid(luma)])
 
     def relate(self, first: Frame, last: Frame) -> Pair:
-        views, fades = equally_exposed(first.pyramid, last.pyramid)
+        return self.relate_many([(first, last)])[0]
+
+    def relate_many(self, pairs: Sequence[tuple[Frame, Frame]]) -> list[Pair]:
+        """As one batch, because most of the work is thousands of operations on small maps."""
+        firsts, lasts = ([frame.pyramid for frame in side] for side in zip(*pairs, strict=True))
+        views, fades = equally_exposed(_batched(firsts), _batched(lasts))
         fields = None
         for a, b in views[:-2]:  # coarse levels are cheap enough to run twice
             fields = self.level(a, b, self.level(a, b, fields))
         for a, b in views[-2:]:
             fields = self.level(a, b, fields)
         assert fields
-        return Pair(first, last, guarded(fields, *views[-1], fades))
+        fields = guarded(fields, *views[-1], fades)
+        parts = (part.chunk(len(pairs)) for part in (fields.motion, fields.bend, fields.controls))
+        return [Pair(first, last, Fields(*own)) for (first, last), *own in zip(pairs, *parts, strict=True)]
 
     def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
         neighbours = [Neighbour(-1, before.fields.motion, before.first.pyramid[-1])] if before else []
