@@ -45,7 +45,8 @@ class Job:
         tune_host()
         # Ray counts the machine's cores, also where this process may use only some.
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        torch.set_num_threads(min(filter(None, (self.placement.threads, self.config.max_threads, allowed))))
+        asked = int(os.environ.get("FRAMELOOM_THREADS") or 0)
+        torch.set_num_threads(asked or min(filter(None, (self.placement.threads, self.config.max_threads, allowed))))
         device = best_device() if self.placement.gpus else torch.device("cpu")
         dataset = open_dataset(self.dataset)
 

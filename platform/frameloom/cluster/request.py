@@ -1,5 +1,6 @@
 """What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,8 @@ class Request:
         for stage in stages:
             dataset.clips(stage.clips, "train")
         dataset.check()
+        if not (os.environ.get("FRAMELOOM_THREADS") or "0").isdecimal():
+            raise UserError("FRAMELOOM_THREADS must be a whole number.")
         if self.config.steps < len(stages):
             raise UserError(f"{self.preset} has {len(stages)} stages, so it needs at least that many --steps.")
         if self.workers is not None and not 1 <= self.workers <= self.smallest_batch:
