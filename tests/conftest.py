@@ -1,4 +1,5 @@
 import os
+import sys
 import uuid
 from pathlib import Path
 
@@ -24,6 +25,14 @@ def private_home(tmp_path_factory):
             del os.environ[name]
     os.environ.update(FRAMELOOM_HOME=str(tmp_path_factory.mktemp("home")), AWS_EC2_METADATA_DISABLED="true")
     os.environ["FRAMELOOM_THREADS"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def ordinary_floats():
+    """Commands that run in this process switch denormal numbers off, and hypothesis needs them."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")

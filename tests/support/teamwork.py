@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 
 from frameloom.models.catalog import presets
+from frameloom.models.layers.norms import TeamBatchNorm
+from frameloom.models.tensors import to_float
 from frameloom.training.timeline import rows_of, timeline
 from frameloom.training.trainer import Trainer
 
@@ -20,10 +22,13 @@ def gradients_and_terms():
     for name, config in (TINY | {"staged": StagedConfig(steps=9, batch_size=5, lr=0.01)}).items():
         config = config.model_copy(update={"batch_size": 5})  # two workers get two clips and three
         for stage, steps in timeline(config):
-            model = stirred(config, 0.02).float()
+            model = stirred(config, 0.02)
+            # Batch statistics amplify rounding until ReLUs flip, so models that share them are compared in float64.
+            dtype = torch.float64 if any(isinstance(part, TeamBatchNorm) for part in model.modules()) else torch.float32
+            model.to(dtype)
             trainer = Trainer(config, model, torch.device("cpu"))
             rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
-            terms = trainer.step(steps[0], next(random_batches(stage, steps, rows)))
+            terms = trainer.step(steps[0], to_float(torch.tensor(next(random_batches(stage, steps, rows)))).to(dtype))
             found[f"{name}/{stage.name}/terms"] = torch.stack(list(terms.values()))
             for update in stage.updates:
                 gradients = trainer.optimizers[update.name].gradients

@@ -59,6 +59,8 @@ class NothingFromTheHost(TorchDispatchMode):
         assert len(devices) <= 1, f"{function} mixes devices"
         if function is torch.ops.aten._to_copy.default and args[0].device.type == "cpu" and args[0].ndim:
             assert kwargs.get("device") != torch.device("meta") or kwargs.get("non_blocking"), "a copy that waits"
+        if function is torch.ops.aten._fused_adamw_.tensor_lr:  # it has no meta kernel, and returns nothing
+            return None
         return function(*args, **(kwargs or {}))
 
 
@@ -86,6 +88,14 @@ def test_bf16_gives_nearly_the_same_losses(config, monkeypatch):
         for precision in ("fp32", "bf16")
     )
     torch.testing.assert_close(half, full, rtol=0.1, atol=1e-3)
+
+
+@every_family
+def test_a_step_survives_weights_that_are_not_finite(config):
+    trainer = Trainer(config, new_model(config), torch.device("cpu"))
+    for parameter in trainer.model.parameters():
+        parameter.data.fill_(torch.nan)
+    assert len(list(step_each_stage(trainer))) == len(config.stages())  # a kernel that meets NaN may crash the process
 
 
 @every_family

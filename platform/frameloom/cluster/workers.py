@@ -95,7 +95,7 @@ def _attempt(job: Job, num_workers: int, stop_wanted: Callable[[], bool]) -> Gen
         fitted, heard, complain_at = _in_background(trainer.fit), False, time.monotonic() + SECONDS_BEFORE_WAITING_ALOUD
         # One clip, read while the workers start, brings Ray Data's processes up. They will report any fault.
         stream = Stream(job.dataset, job.config.seed, placement)
-        warmed = _in_background(lambda: list(stream(job.config.stages()[0], range(1), range(1))))
+        warmed = _in_background(lambda: len(list(stream(job.config.stages()[0], range(1), range(1)))))
         try:
             while True:
                 ended = fitted.done()

@@ -1,6 +1,7 @@
 """Which MLflow this is: the server in MLFLOW_TRACKING_URI, or a SQLite file in Frameloom's home."""
 
 import contextlib
+import logging
 import os
 import re
 import urllib.parse
@@ -14,6 +15,8 @@ from ..config import home
 from ..errors import UserError
 
 ANSWER_SECONDS = 5
+
+logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())  # it may have been imported before us
 
 
 def is_embedded() -> bool:

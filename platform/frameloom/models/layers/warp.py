@@ -53,7 +53,13 @@ def positions(motion: Tensor, scale: float = 1.0) -> Tensor:
 
 def sample(maps: Tensor, points: Tensor, *, mode: str = "bilinear", padding: str = "border") -> Tensor:
     """B×C×h×w values of `maps` at B×2×h×w `points`."""
-    return F.grid_sample(maps.float(), points.movedim(1, -1), mode=mode, padding_mode=padding, align_corners=False)
+    return grid_sample(maps.float(), points.movedim(1, -1), mode=mode, padding=padding, corners=False)
+
+
+def grid_sample(maps: Tensor, grid: Tensor, *, mode: str = "bilinear", padding: str, corners: bool) -> Tensor:
+    """PyTorch's, whose backward pass on a CPU crashes the process when a diverging run feeds it NaN."""
+    grid = grid.nan_to_num(0, 2, -2) if torch.is_grad_enabled() else grid
+    return F.grid_sample(maps, grid, mode=mode, padding_mode=padding, align_corners=corners)
 
 
 def is_inside(points: Tensor, size: Sequence[int]) -> Tensor:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.norms import TeamBatchNorm
+from ..layers.warp import grid_sample
 from ..tensors import full_precision
 from .config import MonkeyNetModelConfig
 from .keypoints import Keypoints, from_logits, pixel_grid, symmetric, with_floor
@@ -20,7 +21,7 @@ def warp(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
     """B×C×H×W read at (B·T)×h×w×2 places. The fields are stacked along the height, so no picture is copied."""
     height, width = fields.shape[1:3]
     stacked = fields.reshape(len(pictures), -1, width, 2)
-    warped = F.grid_sample(pictures.to(fields.dtype), stacked, padding_mode=padding, align_corners=True)
+    warped = grid_sample(pictures.to(fields.dtype), stacked, padding=padding, corners=True)
     return warped.movedim(1, -1).contiguous().view(len(fields), height, width, -1).movedim(-1, 1)
 
 

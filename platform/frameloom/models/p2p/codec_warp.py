@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers.warp import grid_sample
 from ..tensors import full_precision
 from .codec import Decoder, Encoder
 from .config import SIZE
@@ -130,7 +131,7 @@ def _compose(ends: Tensor, fields: Tensor, times: Tensor) -> Tensor:
     def warp(picture: Tensor, reach: Tensor) -> Tensor:
         # The groups are stacked along the height, so that the picture is not copied for each.
         grid = torch.addcmul(on_detour, motion.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1).flatten(1, 2)
-        warped = F.grid_sample(picture, grid, padding_mode="border", align_corners=True)
+        warped = grid_sample(picture, grid, padding="border", corners=True)
         return warped.unflatten(2, (groups, SIZE)).movedim(2, 0)
 
     share = (2 * logit + times.logit()).sigmoid()
