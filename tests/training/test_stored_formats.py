@@ -1,0 +1,29 @@
+"""What users stored with format 1 must open in every later version. Never regenerate these files."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from frameloom.models.store import read_model
+from frameloom.training.checkpoints import Checkpoints
+from frameloom.training.trainer import Trainer, new_model
+
+STORED = Path(__file__).with_name("format1")
+
+
+@pytest.mark.parametrize("name", ["p2p-tiny", "bmbc-tiny", "monkeynet-tiny"])
+def test_a_stored_model_predicts_what_it_did(name):
+    model = read_model(STORED / name)
+    for key, expected in np.load(STORED / name / "expected.npz").items():
+        np.testing.assert_allclose(model.predict(*model.example())[key].astype(float), expected, atol=1)
+
+
+def test_a_stored_checkpoint_restores():
+    stored = read_model(STORED / "p2p-tiny")
+    trainer = Trainer(stored.config, new_model(stored.config), torch.device("cpu"))
+    checkpoint = Checkpoints(str(STORED / "checkpoints")).load(pytest.fail)
+    trainer.restore(checkpoint.state)
+    assert checkpoint.step == trainer.optimizers["main"].state["steps"] == 20
+    torch.testing.assert_close(trainer.model.state_dict(), stored.state_dict())
