@@ -1,8 +1,10 @@
 """`frameloom demo`"""
 
+import hashlib
 import logging
 import shlex
 import shutil
+import statistics
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -77,8 +79,6 @@ def _sample_clips() -> "Dataset":
 
 
 def _shard(source: str, name: str | None = None) -> "Dataset":
-    import hashlib
-
     from ..datasets.ingest import ingest
     from ..datasets.recipe import Recipe
     from ..storage import absolute_url
@@ -115,6 +115,8 @@ def _train_and_show(preset: str, dataset: "Dataset", *, own: bool) -> dict[str, 
     still, moving = home() / "demo" / f"{name}.png", home() / "demo" / f"{name}.gif"
     write_image(still, picture(model, batches))
     write_clip(str(moving), animation(model, batches), 4)
-    psnr = {who: scores.means()["psnr"] for who, scores in score(model, config.validation(), batches).items()}
-    verdict = f"PSNR on {split} clips: " + ", ".join(f"{who} {value:.1f} dB" for who, value in psnr.items())
+    # The median, because a clip in which nothing moves gives a baseline 100 dB.
+    scored = score(model, config.validation(), batches)
+    psnr = {who: statistics.median(scores.metrics["psnr"].tolist()) for who, scores in scored.items()}
+    verdict = f"median PSNR on {split} clips: " + ", ".join(f"{who} {value:.1f} dB" for who, value in psnr.items())
     return {"model": trained.model, "picture": str(still), "clip": str(moving), "psnr": psnr, "verdict": verdict}

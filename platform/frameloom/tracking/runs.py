@@ -42,6 +42,9 @@ class Run:
         """A parameter cannot change in MLflow, so it keeps its first value; a tag holds the latest."""
         client = self.client
         with explained():
+            if parent and not self.id:  # a command may have been killed between making the run and noting its id
+                siblings = f"tags.`mlflow.parentRunId` = '{parent.id}' and run_name = '{name}'"
+                self.id = next((run.info.run_id for run in client.search_runs([_experiment(client)], siblings)), "")
             if self.id:
                 client.update_run(self.id, status="RUNNING")
                 known = client.get_run(self.id)

@@ -62,6 +62,7 @@ class Ledger:
                 trial = Trial(len(self.trials), propose(self.request.config, self.space, self.trials))
                 self.trials.append(trial)
             trial.status = "running"
+            self.save()  # first, so that a run never holds settings that the sweep has forgotten
             self.begin_run(trial)
             self.save()
             try:
