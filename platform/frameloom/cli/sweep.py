@@ -62,13 +62,14 @@ def _text(swept: "Swept", objective: "Objective") -> str:
     def cell(value: Any) -> str:
         return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
-    header = ["trial", "status", "step", objective.metric, *objective.trade_off, *swept.best.params]
+    others = [name for name in objective.trade_off if name != objective.metric]
+    header = ["trial", "status", "step", objective.metric, *others, *swept.best.params]
     rows = [
         [
             f"{trial.number}{'*' * (trial is swept.best)}",
             trial.status,
             trial.step,
-            *map(cell, [trial.score, *map(trial.metrics.get, objective.trade_off), *trial.params.values()]),
+            *map(cell, [trial.score, *map(trial.metrics.get, others), *trial.params.values()]),
         ]
         for trial in swept.trials
     ]
