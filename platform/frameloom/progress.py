@@ -3,8 +3,9 @@
 import logging
 import sys
 import time
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from typing import Self
+from typing import Self, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
@@ -12,6 +13,7 @@ from rich.progress import Progress as Bar
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 10
+T = TypeVar("T")
 
 
 class Progress:
@@ -40,6 +42,13 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    def counting(self, items: Iterable[T], size: Callable[[T], int] = lambda item: 1) -> Iterator[T]:
+        """The items, each counted once it has been used."""
+        done = 0
+        for item in items:
+            yield item
+            self.update(done := done + size(item))
 
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()

@@ -1,19 +1,13 @@
 """`frameloom animate`"""
 
 import contextlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
 from ..errors import UserError
 from .common import emit, load_for, parse
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from ..progress import Progress
 
 DEFAULT_FPS = 25
 
@@ -67,12 +61,6 @@ def main(argv: list[str]) -> None:
         frames = model.stream(
             read_image(arguments.still, size), driver, **{name: getattr(arguments, name) for name in names}
         )
-        count = write_clip(arguments.output, _counted(frames, stack.enter_context(Progress("frames", None))), rate)
+        count = write_clip(arguments.output, stack.enter_context(Progress("frames", None)).counting(frames), rate)
     result = {"output": arguments.output, "frames": count, "fps": float(rate)}
     emit(result, f"Wrote {count} frames to {arguments.output}.", as_json=arguments.json)
-
-
-def _counted(frames: Iterable["np.ndarray"], progress: "Progress") -> Iterator["np.ndarray"]:
-    for count, frame in enumerate(frames, 1):
-        yield frame
-        progress.update(count)

@@ -1,7 +1,6 @@
 """A model's whole evaluation: every protocol, as means with intervals, beside the baselines."""
 
 import logging
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -47,7 +46,8 @@ def evaluate(
             log.warning("Leaving out %s. %s", protocol.name, error)
             continue
         with Progress(f"{protocol.name}: clips", None) as progress:
-            scores = score(model, protocol, _counted(clips.held_out(protocol.max_clips, protocol.batch_size), progress))
+            batches = clips.held_out(protocol.max_clips, protocol.batch_size)
+            scores = score(model, protocol, progress.counting(batches, len))
 
         prefix = f"{protocol.name}/" if index else ""
         for predictor, own in scores.items():
@@ -66,10 +66,3 @@ def evaluate(
             {"name": protocol.name, "prefix": prefix, "clips": count, "samples": protocol.num_samples}
         )
     return report
-
-
-def _counted(batches: Iterable[np.ndarray], progress: Progress) -> Iterator[np.ndarray]:
-    done = 0
-    for batch in batches:
-        yield batch
-        progress.update(done := done + len(batch))

@@ -14,7 +14,7 @@ from ..record import Record, write_record
 from ..request import Request
 from .search import propose
 from .space import Space
-from .trials import Status, Trial, best_of, quarter_steps
+from .trials import Status, Trial, best_of, quarters_done
 
 log = logging.getLogger(__name__)
 RUN_STATUS = {
@@ -90,7 +90,7 @@ class Ledger:
             trial.step = event.step
             if event.validation:
                 trial.metrics = event.validation
-                scored = sum(step <= event.step for step in quarter_steps(config.steps))
+                scored = quarters_done(event.step, config.steps)
                 trial.scores = trial.scores[:scored]
                 trial.scores += [event.validation[config.objective().metric]] * (scored - len(trial.scores))
                 self.save()

@@ -10,7 +10,7 @@ from ray import tune
 from ...errors import Diverged, UserError
 from ...training.events import Event
 from ..job import Job
-from .trials import quarter_steps
+from .trials import quarters_done
 
 SECONDS_BETWEEN_RESULTS = 3
 
@@ -46,7 +46,7 @@ class Trainable(tune.Trainable):
                 if event.step == config.steps:
                     continue
                 if event.validation:
-                    quarter = sum(step <= event.step for step in quarter_steps(config.steps))
+                    quarter = quarters_done(event.step, config.steps)
                     result = {"quarter": quarter, "score": event.validation[config.objective().metric]}
                     break
                 if time.monotonic() > until:

@@ -40,3 +40,7 @@ def best_of(trials: list[Trial], *, higher_is_better: bool) -> Trial | None:
 
 def quarter_steps(steps: int) -> list[int]:
     return [-(-steps * quarter // QUARTERS) for quarter in range(1, QUARTERS + 1)]
+
+
+def quarters_done(step: int, steps: int) -> int:
+    return sum(end <= step for end in quarter_steps(steps))
