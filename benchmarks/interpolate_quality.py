@@ -17,13 +17,13 @@ import av
 import numpy as np
 
 import frameloom
-from frameloom.interpolation import interpolate_video
-from frameloom.media.cuts import SIDE, mark_cuts
+from frameloom.clips.cuts import SIDE, mark_cuts
+from frameloom.clips.retiming import Retiming
 from frameloom.media.mp4 import Mp4Options, open_mp4
 from frameloom.media.planes import Encodable
 from frameloom.media.reader import open_video
-from frameloom.media.retiming import Retiming
 from frameloom.models.tensors import tune_host
+from frameloom.uses.interpolation import interpolate_video
 
 RATE = Fraction(25)
 

@@ -14,6 +14,7 @@ settings.load_profile("quick")
 # Test tensors are tiny, and threads that spin for each other on a busy machine make them many times slower.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+pytest_plugins = ["support.cli"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

@@ -1,20 +1,40 @@
 """Train, tune and register video-synthesis models on Ray."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 if TYPE_CHECKING:
     from .datasets.dataset import Dataset
-    from .models.contract import VideoModel
+    from .models.bmbc.interpolator import Interpolator
+    from .models.monkeynet.model import MonkeyNet
+    from .models.p2p.model import P2P
+    from .models.videoae.model import VideoAutoencoder
+    from .models.videoae4d.model import VideoAutoencoder4D
 
 __version__ = "0.1.0"
+_Uri = str | os.PathLike[str]
 
 
-def load_model(uri: str | os.PathLike[str]) -> "VideoModel":
-    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion` or a folder. On a GPU, if there is one."""
+@overload
+def load_model(uri: _Uri, family: Literal["p2p"]) -> "P2P": ...
+@overload
+def load_model(uri: _Uri, family: Literal["bmbc"]) -> "Interpolator": ...
+@overload
+def load_model(uri: _Uri, family: Literal["monkeynet"]) -> "MonkeyNet": ...
+@overload
+def load_model(uri: _Uri, family: Literal["videoae"]) -> "VideoAutoencoder": ...
+@overload
+def load_model(uri: _Uri, family: Literal["videoae4d"]) -> "VideoAutoencoder4D": ...
+@overload
+def load_model(uri: _Uri, family: str | None = None) -> Any: ...
+def load_model(uri: _Uri, family: str | None = None) -> Any:
+    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion` or a folder. On a GPU, if there is one.
+
+    With `family`, a model of another one is refused, and a type checker knows the result's methods.
+    """
     from .tracking.loading import load
 
-    return load(os.fspath(uri))
+    return load(os.fspath(uri), family=family)
 
 
 def open_dataset(url: str | os.PathLike[str]) -> "Dataset":

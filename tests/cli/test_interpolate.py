@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.cli.main import main
+from frameloom.clips.retiming import Retiming
 from frameloom.media.reader import open_video
-from frameloom.media.retiming import Retiming
 from frameloom.media.writer import write_clip
 from frameloom.models.catalog import preset
 from frameloom.models.store import save_model

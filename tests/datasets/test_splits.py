@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from frameloom.clips.cuts import thumbnail
 from frameloom.datasets import fingerprints
 from frameloom.datasets.duplicates import near_duplicates
 from frameloom.datasets.ingest import ingest
 from frameloom.datasets.recipe import Recipe
 from frameloom.datasets.splits import SHARES, Item, components, deal, in_time
-from frameloom.media.cuts import thumbnail
 from support.footage import ffmpeg, scene
 
 

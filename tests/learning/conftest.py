@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from frameloom.evaluation.score import score
+from frameloom.evaluation.trial import HeldOut, run_trial
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 
@@ -10,17 +10,15 @@ from frameloom.training.trainer import Trainer, new_model
 def learn():
     """Trains without Ray, and returns the model with its scores on the test split."""
 
-    def learn(config, dataset):
+    def learn(config, dataset, base=None):
         model = new_model(config)
-        model.prepare(dataset.samples("train"))
+        model.start_from(base) if base else model.prepare(dataset.samples("train"))
         trainer = Trainer(config, model, torch.device("cpu"))
         for stage, steps in timeline(config):
             batches = dataset.clips(stage.clips).batches(config.seed, steps, stage.batch_size, range(stage.batch_size))
             for step, batch in zip(steps, batches, strict=True):
                 trainer.step(step, batch)
-        protocol = config.protocols()[0]
-        clips = dataset.clips(protocol.clips, "test").held_out(protocol.max_clips, protocol.batch_size)
-        scores = score(trainer.evaluating(), protocol, clips)
+        scores = run_trial(trainer.evaluating(), HeldOut(dataset, config.protocols()[0], "test")).scores
         print({name: own.means() for name, own in scores.items()})
         return model, scores
 

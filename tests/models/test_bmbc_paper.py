@@ -60,7 +60,7 @@ def test_every_filter_variant_keeps_an_awkward_size(variant, parameters):
     model = with_fields(preset("bmbc-vimeo90k"), {"model.filter.variant": variant}).build()
     assert count(model.filter) == parameters
     with torch.no_grad():
-        made = model.interpolate(*torch.rand(2, 1, 3, 75, 100), [0.3])
+        made = model.between(*torch.rand(2, 1, 3, 75, 100), [0.3])
     assert made.shape == (1, 1, 3, 75, 100)
     assert 0 <= made.min() < made.max() <= 1
 
@@ -158,23 +158,23 @@ def test_filters_are_convex_and_one_tap_picks_one_pixel():
 
 def test_times_and_batch_items_are_independent():
     model, (first, last) = shaken_tiny(), torch.rand(2, 2, 3, 24, 40)
-    together = model.interpolate(first, last, [0, 0.25, 0.5, 1])
+    together = model.between(first, last, [0, 0.25, 0.5, 1])
     assert torch.equal(together[:, 0], first) and torch.equal(together[:, 3], last)
     assert psnr(together[:, 1], together[:, 2]).max() < 40
-    assert psnr(model.interpolate(first[1:], last[1:], [0.5])[:, 0], together[1:, 2]) > 70
+    assert psnr(model.between(first[1:], last[1:], [0.5])[:, 0], together[1:, 2]) > 70
     for times in [1.5], [-0.1], [math.nan], []:
         with pytest.raises(UserError, match="from 0 to 1"):
-            model.interpolate(first, last, times)
+            model.between(first, last, times)
 
 
 def test_large_pictures_are_made_in_bands_without_seams(monkeypatch):
     model, frames = shaken_tiny(), torch.rand(2, 1, 3, 50, 24)
-    whole = model.interpolate(*frames, [0.4])
+    whole = model.between(*frames, [0.4])
     monkeypatch.setattr(synthesis, "PIXELS_PER_BAND", 1)
-    torch.testing.assert_close(model.interpolate(*frames, [0.4]), whole)
+    torch.testing.assert_close(model.between(*frames, [0.4]), whole)
     monkeypatch.setattr(paper, "MOTION_PIXELS", 300)
     assert model.study((frames[0],)).pyramid[0].plain.shape[-2:] == (14, 6)
-    assert model.interpolate(*frames, [0.4]).shape == whole.shape
+    assert model.between(*frames, [0.4]).shape == whole.shape
 
 
 def test_the_schedule_is_the_papers():
@@ -250,6 +250,6 @@ def test_the_reduced_network_learns_to_beat_a_blend():
         trainer.step(step, to_uint8(discs(rng, 8, [0, 0.5, 1])))
     clips, times = discs(rng, 64, [0, 0.25, 0.5, 1]), [0.25, 0.5]
     with torch.no_grad():
-        made = trainer.evaluating().interpolate(clips[:, 0], clips[:, 3], times)
+        made = trainer.evaluating().between(clips[:, 0], clips[:, 3], times)
     gain = (psnr(made, clips[:, 1:3]) - psnr(cross_fade(clips[:, 0], clips[:, 3], times), clips[:, 1:3])).mean(0)
     assert gain[0] > 1.5 and gain[1] > 3, gain

@@ -87,26 +87,25 @@ def test_a_small_object_in_a_noisy_picture_still_moves(model):
     for i in range(3):
         clip[i, :, 90:104, 100 + 4 * i : 114 + 4 * i] = 1
     clip += 0.05 * torch.from_numpy(rng.standard_normal(clip.shape, "f"))
-    made, near = model.interpolate(clip[:1], clip[2:], [0.5])[0, 0], (..., slice(80, 114), slice(90, 132))
+    made, near = model.between(clip[:1], clip[2:], [0.5])[0, 0], (..., slice(80, 114), slice(90, 132))
     assert psnr(made[near], clip[1][near]) > psnr((clip[0] + clip[2])[near] / 2, clip[1][near]) + 2
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.floats(0, 1))
 def test_any_size_and_time(model, height, width, t):
     first, last = np.random.default_rng(0).integers(0, 256, (2, 1, height, width, 3), np.uint8)
-    made = model.interpolate(*(to_float(torch.from_numpy(frame)) for frame in (first, last)), [t])
+    made = model.between(*(to_float(torch.from_numpy(frame)) for frame in (first, last)), [t])
     assert made.shape == (1, 1, 3, height, width) and made.isfinite().all()
 
 
 def test_predict_reaches_any_time_and_names_bad_input(model):
     frames = pan(11)
-    inputs = {"first": frames[:1], "last": frames[10:]}
-    made = model.predict(inputs, {"times": [0, 0.3, 1]})["frames"][0]
+    made = model.predict({"frames": frames[::10]}, {"pairwise": True, "times": [0, 0.3, 1]})["clip"]
     assert np.array_equal(made[::2], frames[::10])
     assert np.abs(frames.astype(int) - made[1]).mean((1, 2, 3)).argmin() == 3
-    for wrong, message in (frames[0], "uint8 B×H×W×3"), (frames[:1] / 255, "float64"), (frames[:2], "differ"):
+    for wrong, message in (frames[:1], "uint8 H×W×3"), (frames[0] / 255, "float64"), (frames[0, 1:], "differ"):
         with pytest.raises(UserError, match=message):
-            model.predict(inputs | {"last": wrong}, {})
+            model.interpolate(frames[0], wrong)
 
 
 def test_made_up_scenes_move_as_they_claim():
@@ -133,7 +132,7 @@ def test_a_step_waits_for_no_value_and_survives_autocast(device):
     learner = new_model(preset("bmbc-small")).to(device)
     with torch.autocast("cpu", torch.bfloat16):
         losses = learner.losses(torch.rand(2, 3, 3, 32, 32).to(device), "level", Draws((0,), range(2), learner.device))
-        made = learner.interpolate(*torch.rand(2, 1, 3, 20, 30).to(device), [0.3])
+        made = learner.between(*torch.rand(2, 1, 3, 20, 30).to(device), [0.3])
     losses.objectives["level"].backward()
     assert made.dtype == losses.objectives["level"].dtype == torch.float32
     assert all(parameter.grad is not None for parameter in learner.parameters())
@@ -148,7 +147,7 @@ def test_neighbouring_frames_reveal_acceleration(model):
     wide = pan(1, 64, 200, 0)[0]
     frames = np.stack([wide[:, i * i : i * i + 128] for i in range(7)])
     streamed = dict(in_between(model, spans(frames[::2], [0.5])))[1.5][0].transpose(1, 2, 0)
-    alone = model.predict({"first": frames[2:3], "last": frames[4:5]}, {})["frames"][0, 0]
+    alone = model.interpolate(frames[2], frames[4])[0]
     errors = [np.abs(made.astype(int) - frames[3])[:, 24:-24].mean() for made in (streamed, alone)]
     assert errors[0] < 0.6 * errors[1]
 

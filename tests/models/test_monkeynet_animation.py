@@ -17,8 +17,8 @@ from frameloom.errors import UserError
 from frameloom.media.reader import open_video, read_image
 from frameloom.media.writer import write_clip, write_image
 from frameloom.metrics.frechet import frechet_distance
-from frameloom.models.layers.hub import read_weights
-from frameloom.models.layers.resnet import pretrained_resnet18
+from frameloom.models.layers.hub import available, read_weights
+from frameloom.models.layers.resnet import ResNet18
 from frameloom.models.monkeynet.keypoints import Keypoints
 from frameloom.models.monkeynet.scoring import against_shapes, pool
 from frameloom.models.monkeynet.transfer import Transfer, hull_area
@@ -159,7 +159,7 @@ def test_the_frechet_distance_matches_its_formula():
 
 
 def real_backbone():
-    network, reason = pretrained_resnet18(BACKBONE, torch.device("cpu"))
+    network, reason = available(ResNet18, BACKBONE, torch.device("cpu"))
     if network is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return network

@@ -18,7 +18,9 @@ from frameloom.evaluation.score import score
 from frameloom.fields import fields_of, with_fields
 from frameloom.models import tensors
 from frameloom.models.catalog import presets
+from frameloom.models.layers.vgg import VGG16
 from frameloom.models.store import read_model, save_model
+from frameloom.models.videoae.viewer import Viewer
 from frameloom.training.feed import on_device
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
@@ -65,11 +67,12 @@ class NothingFromTheHost(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", presets())
-def test_a_step_stays_on_its_device_and_never_reads_it(name):
+def test_a_step_stays_on_its_device_and_never_reads_it(name, monkeypatch):
     """Meta tensors hold no values, so `.item()`, a branch on a tensor or a copy to the host raises."""
     config = presets()[name].config.model_copy(update={"batch_size": 2})
     with torch.device("meta"):
-        model = config.build()
+        model, vgg = config.build(), VGG16()
+    monkeypatch.setattr(Viewer, "vgg", property(lambda self: vgg))
     trainer = Trainer(config, model, torch.device("meta"))
     with NothingFromTheHost():
         for terms in step_each_stage(trainer):

@@ -13,11 +13,17 @@ from frameloom.training.trainer import Trainer, new_model
 STORED = Path(__file__).with_name("format1")
 
 
-@pytest.mark.parametrize("name", ["p2p-tiny", "bmbc-tiny", "monkeynet-tiny"])
+@pytest.mark.parametrize("name", ["p2p-tiny", "monkeynet-tiny", "videoae-tiny", "videoae4d-tiny", "videoae4d-small"])
 def test_a_stored_model_predicts_what_it_did(name):
     model = read_model(STORED / name)
     for key, expected in np.load(STORED / name / "expected.npz").items():
         np.testing.assert_allclose(model.predict(*model.example())[key].astype(float), expected, atol=1)
+
+
+def test_a_stored_interpolator_predicts_what_it_did():
+    black = np.zeros((32, 32, 3), np.uint8)
+    made = read_model(STORED / "bmbc-tiny").interpolate(black, black + 255)
+    np.testing.assert_allclose(made[None].astype(float), np.load(STORED / "bmbc-tiny/expected.npz")["frames"], atol=1)
 
 
 def test_a_stored_checkpoint_restores():

@@ -5,15 +5,12 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import tyro
 from tyro import _errors
 
 from ..errors import UserError, suggest
-
-if TYPE_CHECKING:
-    from ..models.contract import VideoModel
 
 T = TypeVar("T")
 
@@ -72,13 +69,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def load_for(command: str, uri: str) -> "VideoModel":
-    """The model that `command` is to use. One of another family is refused with the command that suits it."""
-    from .. import load_model
-
-    model = load_model(uri)
-    if model.config.command != command:
-        raise UserError(f"{uri} is a {model.config.family} model. Use it with `frameloom {model.config.command}`.")
-    return model

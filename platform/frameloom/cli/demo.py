@@ -7,7 +7,7 @@ import shutil
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +15,11 @@ from ..config import home, storage_root
 from ..errors import UserError
 from ..models.spec import TrainConfig
 from .common import emit, parse
+from .evaluate import write_report
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
+    from ..evaluation.evaluate import Evaluation
 
 log = logging.getLogger(__name__)
 DEFAULT_PRESET = "p2p-small"
@@ -26,7 +28,7 @@ STEPS = {DEFAULT_PRESET: 1000, "bmbc-small": 600}
 
 @dataclass(frozen=True)
 class Arguments:
-    """Shard some footage, train a generator and a frame interpolator briefly, and picture their held-out results."""
+    """Shard some footage, train a generator and a frame interpolator briefly, and write a report on them."""
 
     videos: str | None = None
     """Your own footage: a folder, file or bucket. By default, moving digits and three sample clips."""
@@ -45,15 +47,20 @@ def main(argv: list[str]) -> None:
     else:
         datasets = {DEFAULT_PRESET: _digits(), "bmbc-small": _sample_clips()}
     with connect():
-        results = [_train_and_show(preset, dataset, own=bool(arguments.videos)) for preset, dataset in datasets.items()]
+        uris = [_train(preset, dataset, own=bool(arguments.videos)) for preset, dataset in datasets.items()]
+    evaluations = [_evaluate(uri, dataset) for uri, dataset in zip(uris, datasets.values(), strict=True)]
+    write_report(str(report := home() / "demo" / "report.html"), evaluations)
 
     mlflow = Path(sys.executable).with_name("mlflow")
     opener = shlex.join([str(mlflow), "ui", "--backend-store-uri", tracking_uri()])
     opener = f"MLFLOW_DISABLE_TELEMETRY=true {opener}" if is_embedded() else without_credentials(tracking_uri())
+    results = [_summary(evaluation) for evaluation in evaluations]
     lines = [
-        f"{one['model']}: {one['verdict']}\n  picture  {one['picture']}\n  clip     {one['clip']}" for one in results
+        *(f"{one['model']}: {one['verdict']}" for one in results),
+        f"MLflow: {opener}",
+        f"Report: {report.as_uri()}",
     ]
-    emit({"models": results, "mlflow": opener}, "\n".join([*lines, f"MLflow: {opener}"]), as_json=arguments.json)
+    emit({"models": results, "mlflow": opener, "report": str(report)}, "\n".join(lines), as_json=arguments.json)
 
 
 def default_run() -> list[str]:
@@ -95,28 +102,31 @@ def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
     return True
 
 
-def _train_and_show(preset: str, dataset: "Dataset", *, own: bool) -> dict[str, Any]:
-    from .. import load_model
+def _train(preset: str, dataset: "Dataset", *, own: bool) -> str:
     from ..cluster.request import Request
     from ..cluster.train import train
-    from ..evaluation.picture import animation, held_out_batches, picture
-    from ..evaluation.score import score
     from ..fields import with_fields
-    from ..media.writer import write_clip, write_image
     from ..models import catalog
 
     config = with_fields(catalog.preset(preset), {"steps": STEPS[preset]})
     name = f"demo-{config.family}" + (f"-{dataset.version[:6]}" if own else "")
-    split = next((split for split in ("test", "val") if _has_clips(dataset, config, split)), "train")
-    trained = train(Request(preset, config, dataset.pinned, name))
+    return train(Request(preset, config, dataset.pinned, name)).model
 
-    model = load_model(trained.model)
-    batches = held_out_batches(model, dataset, split)
-    still, moving = home() / "demo" / f"{name}.png", home() / "demo" / f"{name}.gif"
-    write_image(still, picture(model, batches))
-    write_clip(str(moving), animation(model, batches), 4)
+
+def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
+    """By the quick protocol, on the most honest split that has clips."""
+    from ..evaluation.evaluate import evaluate
+    from ..evaluation.trial import HeldOut
+    from ..tracking.loading import load_folder, locate
+
+    model = load_folder(folder := locate(uri).folder)
+    split = next((split for split in ("test", "val") if _has_clips(dataset, model.config, split)), "train")
+    return evaluate(uri, folder, model, [HeldOut(dataset, replace(model.config.validation(), name="demo"), split)])
+
+
+def _summary(evaluation: "Evaluation") -> dict[str, Any]:
+    [trial] = evaluation.trials
     # The median, because a clip in which nothing moves gives a baseline 100 dB.
-    scored = score(model, config.validation(), batches)
-    psnr = {who: statistics.median(scores.metrics["psnr"].tolist()) for who, scores in scored.items()}
-    verdict = f"median PSNR on {split} clips: " + ", ".join(f"{who} {value:.1f} dB" for who, value in psnr.items())
-    return {"model": trained.model, "picture": str(still), "clip": str(moving), "psnr": psnr, "verdict": verdict}
+    psnr = {who: statistics.median(scores.metrics["psnr"].tolist()) for who, scores in trial.scores.items()}
+    scores = ", ".join(f"{who} {value:.1f} dB" for who, value in psnr.items())
+    return {"model": evaluation.uri, "psnr": psnr, "verdict": f"median PSNR on {trial.held_out.split} clips: {scores}"}

@@ -1,15 +1,20 @@
 """`frameloom evaluate`"""
 
+import contextlib
 import dataclasses
 import logging
-from typing import TYPE_CHECKING, Literal
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
 from ..errors import UserError
+from ..uses.options import Json
 from .common import emit, parse, table
 
 if TYPE_CHECKING:
+    from ..evaluation.evaluate import Evaluation
     from ..evaluation.report import Report
 
 log = logging.getLogger(__name__)
@@ -28,49 +33,95 @@ class Arguments:
     """Clips to score in each protocol, at most. By default the model decides."""
     samples: int | None = None
     """Draws for each clip, for models that sample. By default the model decides."""
+    workers: int | None = None
+    """Score as a Ray Data job, on this many CPUs or GPUs. With RAY_ADDRESS set, as in a Ray job, on all by default."""
+    html: str | None = None
+    """A file for the report, which also goes to each registered model's MLflow run."""
     picture: str | None = None
-    """A PNG file for some of the first model's results, beside the truth."""
-    json: bool = False
-    """Print the result as JSON."""
+    """A .png or .gif file for some of the first model's results, beside the truth."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "evaluate")
+    from ..media.outputs import check_file
+
     if not arguments.models:
         raise UserError("Name at least one model, such as models:/NAME/latest.")
-    if any(count is not None and count < 1 for count in (arguments.clips, arguments.samples)):
-        raise UserError("--clips and --samples must be at least 1.")
-    if arguments.picture and not arguments.picture.lower().endswith(".png"):
-        raise UserError("--picture must end in .png.")
-    from .. import load_model, open_dataset
+    if any(count is not None and count < 1 for count in (arguments.clips, arguments.samples, arguments.workers)):
+        raise UserError("--clips, --samples and --workers must be at least 1.")
+    for file, endings in ((arguments.html, (".html", ".htm")), (arguments.picture, (".png", ".gif"))):
+        if file:
+            check_file(file, endings)
+
+    evaluations = _evaluations(arguments)
+    first, held_out = evaluations[0], evaluations[0].trials[0].held_out
+    if arguments.picture:
+        from ..evaluation.picture import write_picture
+
+        write_picture(arguments.picture, first.model, held_out.dataset, arguments.split)
+    if arguments.html:
+        write_report(arguments.html, evaluations)
+    models = [
+        {"model": typed, "version": one.uri, "overlap": one.overlap, **dataclasses.asdict(one.report)}
+        for typed, one in zip(dict.fromkeys(arguments.models), evaluations, strict=True)
+    ]
+    result = {
+        **models[0],
+        "dataset": held_out.dataset.pinned,
+        "split": arguments.split,
+        "lossy_targets": held_out.dataset.lossy,
+        "html": arguments.html,
+        "models": models,
+    }
+    texts = [_text(one.uri, one.report) for one in evaluations] + [f"Report: {arguments.html}"] * bool(arguments.html)
+    emit(result, "\n\n".join(texts), as_json=arguments.json)
+
+
+def _evaluations(arguments: Arguments) -> list["Evaluation"]:
+    from .. import open_dataset
+    from ..models.folder import read_config
+    from ..tracking.loading import load_folder, locate
 
     dataset = open_dataset(arguments.data)
-    from ..evaluation.picture import held_out_batches, picture
-    from ..evaluation.report import evaluate
-    from ..media.writer import write_image
+    located = [locate(uri) for uri in dict.fromkeys(arguments.models)]
+    from ..evaluation.evaluate import evaluate
+    from ..evaluation.report import held_out_sets
+    from ..evaluation.trial import in_this_process
     from ..models.tensors import tune_host
 
-    tune_host()
-    models = {uri: load_model(uri) for uri in arguments.models}
+    limits = arguments.split, arguments.clips, arguments.samples
+    sets = [held_out_sets(read_config(folder), dataset, *limits) for _, folder in located]
     if dataset.lossy:
         log.info("The targets were stored as JPEG. For figures to publish, shard with --lossless.")
-    reports = {
-        uri: evaluate(model, dataset, arguments.split, arguments.clips, arguments.samples)
-        for uri, model in models.items()
-    }
-    first = arguments.models[0]
-    if arguments.picture:
-        write_image(
-            arguments.picture, picture(models[first], held_out_batches(models[first], dataset, arguments.split))
-        )
-    result = {
-        **dataclasses.asdict(reports[first]),
-        "dataset": dataset.pinned,
-        "split": arguments.split,
-        "lossy_targets": dataset.lossy,
-        "models": [{"model": uri, **dataclasses.asdict(report)} for uri, report in reports.items()],
-    }
-    emit(result, "\n\n".join(_text(uri, report) for uri, report in reports.items()), as_json=arguments.json)
+    scoring: Any = contextlib.nullcontext(in_this_process)
+    if arguments.workers or os.environ.get("RAY_ADDRESS"):
+        from ..cluster.evaluate import on_cluster
+
+        scoring = on_cluster(dataset, arguments.workers)
+    tune_host()
+    with scoring as scorer:
+        return [
+            evaluate(uri if uri.startswith("models:") else typed, folder, load_folder(folder), own, scorer)
+            for typed, (uri, folder), own in zip(dict.fromkeys(arguments.models), located, sets, strict=True)
+        ]
+
+
+def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
+    from ..evaluation.page.render import render
+    from ..media.outputs import staged
+    from ..storage import explained
+
+    page = render(evaluations)
+    with explained(path), staged(path) as partial:
+        partial.write_text(page, encoding="utf-8")
+    if registered := [one.uri for one in evaluations if one.uri.startswith("models:")]:
+        from ..tracking.registry import attach_report
+
+        try:
+            attach_report(registered, page)
+        except UserError as error:
+            log.warning("The report is written, and could not be logged. %s", error)
 
 
 def _text(uri: str, report: "Report") -> str:

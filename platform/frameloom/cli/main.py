@@ -4,7 +4,7 @@ import importlib
 import logging
 import sys
 
-from .. import __version__
+from .. import __version__, uses
 from ..errors import RunError, UserError, suggest
 
 COMMANDS = {
@@ -17,6 +17,13 @@ COMMANDS = {
     "generate": "Make a clip that passes through the given pictures",
     "interpolate": "Raise a video's frame rate, or slow it down",
     "animate": "Move a still picture like a driving video",
+    "view": "See a picture or a video from other viewpoints, or at other moments",
+    "models": "List the registry's models, or trace one to its run and data",
+    "promote": "Make a version the champion, unless the champion is better",
+    "export": "Write a model as a folder that loads without MLflow",
+    "serve": "Answer HTTP requests with a model: files in, video out",
+    "doctor": "Check every node's versions, GPUs, storage and MLflow",
+    "bench": "Measure how many CPU cores a trainer needs to keep it fed",
     "demo": "Shard, train and show results, on sample footage or your own",
 }
 
@@ -45,7 +52,10 @@ def main(argv: list[str] | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
-        importlib.import_module(f".{command}", __package__).main(rest)
+        if command in uses.COMMANDS:
+            importlib.import_module(".use", __package__).main(command, rest)
+        else:
+            importlib.import_module(f".{command}", __package__).main(rest)
     except (UserError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1

@@ -47,7 +47,7 @@ def request_of(options: RunOptions, settings: Settings) -> "Request":
     name = options.name or settings.preset
     return Request(
         settings.preset, settings.config, options.data, name, options.workers, options.init_from, options.storage
-    )
+    ).on_its_base()
 
 
 def dry_run(request: "Request", more: dict[str, Any], *, as_json: bool) -> None:

@@ -3,8 +3,11 @@
 import logging
 from typing import TYPE_CHECKING
 
-from ..errors import RunError
+from ..datasets.dataset import Dataset
+from ..errors import RunError, UserError
+from ..evaluation.lineage import Seen, read_seen, stretches
 from ..models.spec import TrainConfig
+from ..tracking.loading import locate
 from ..tracking.registry import register
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
@@ -16,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def publish(run: Run, name: str, config: TrainConfig, folder: str) -> "ModelVersion":
+def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Dataset) -> "ModelVersion":
     from ..training.trainer import section
 
     checkpoint = Checkpoints(folder).load(log.warning)
@@ -24,6 +27,18 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str) -> "ModelVers
         raise RunError(f"The last checkpoint in {folder} is lost. The same command trains it again.")
     model = config.build()
     model.load_state_dict(section(checkpoint.state, "model/"))
-    objective = VALIDATION + config.objective().metric
-    score = {objective: metrics[objective]} if objective in (metrics := run.metrics()) else {}
-    return register(run, name, model, checkpoint.step, run.tags() | score)
+
+    metric, metrics, tags = config.objective().metric, run.metrics(), run.tags()
+    keys = {"model": VALIDATION + metric}
+    keys |= {key.split("/")[1]: key for key in metrics if key.startswith("baseline/") and key.endswith(f"/{metric}")}
+    validation = {who: metrics[key] for who, key in keys.items() if key in metrics}
+    seen = [*stretches(dataset.sources, "train"), *_seen_by(tags.get("base"))]
+    return register(run, name, model, checkpoint.step, tags, validation, seen)
+
+
+def _seen_by(base: str | None) -> list[Seen]:
+    try:
+        return read_seen(locate(base).folder) if base else []
+    except UserError as error:
+        log.warning("The sources of the model that this one started from cannot be recorded. %s", error)
+        return []

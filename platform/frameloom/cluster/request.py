@@ -1,7 +1,7 @@
 """What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -9,6 +9,7 @@ import yaml
 from ..datasets.dataset import Dataset
 from ..errors import UserError
 from ..fields import differences, fields_of
+from ..models.folder import read_config
 from ..models.spec import TrainConfig
 from ..provenance import code_version
 from ..storage import is_local
@@ -28,6 +29,16 @@ class Request:
     workers: int | None = None
     init_from: str | None = None
     storage: str | None = None
+
+    def on_its_base(self) -> "Request":
+        """With the settings that follow from --init-from, for a model that is built on another."""
+        if not self.config.needs_base:
+            return self
+        if self.init_from is None:
+            raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
+        from ..tracking.loading import locate
+
+        return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
 
     def check(self, dataset: Dataset) -> None:
         stages = self.config.stages()
@@ -75,25 +86,29 @@ class Request:
         """The model to start from, and a tag that names it for good."""
         if self.init_from is None:
             return None, {}
-        from ..tracking.loading import load
-        from ..tracking.registry import resolve, uri_of
+        from ..models.store import read_model
+        from ..tracking.loading import locate
         from ..training.trainer import new_model
 
-        uri = uri_of(resolve(self.init_from)) if self.init_from.startswith("models:") else self.init_from
-        base = load(uri).cpu()
+        uri, folder = locate(self.init_from)
+        base = read_model(folder)
         new_model(self.config).start_from(base)  # so that a model that does not fit is refused now
         return base, {"base": uri}
 
 
-def require_shared(cluster: Cluster, dataset: Dataset, folder: str) -> None:
+def require_shared_data(cluster: Cluster, dataset: Dataset) -> None:
     """Other nodes have other disks."""
-    if not cluster.multi_node:
-        return
-    if is_local(dataset.url):
+    if cluster.multi_node and is_local(dataset.url):
         raise UserError(
             f"{dataset.url} is a local path, and the cluster has several nodes. "
             "Shard to a bucket; for the demo's data, set FRAMELOOM_STORAGE to one."
         )
+
+
+def require_shared(cluster: Cluster, dataset: Dataset, folder: str) -> None:
+    if not cluster.multi_node:
+        return
+    require_shared_data(cluster, dataset)
     if is_local(folder):
         raise UserError("On several nodes, checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE.")
     if is_embedded():

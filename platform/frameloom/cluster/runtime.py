@@ -69,8 +69,11 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def connect() -> Iterator[Cluster]:
-    """Ray, for the length of the block. A connection that the caller made is used, and left open."""
+def connect(*, private: bool = False) -> Iterator[Cluster]:
+    """Ray, for the length of the block. A connection that the caller made is used, and left open.
+
+    `private` starts one here, whatever RAY_ADDRESS says.
+    """
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     os.environ["FRAMELOOM_HOME"] = str(home())  # workers run in other folders
@@ -79,7 +82,7 @@ def connect() -> Iterator[Cluster]:
     auto_init_hook.enable_auto_connect = False  # or a straggling thread could start a Ray without these safeguards
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
-            address = os.environ.get("RAY_ADDRESS") or "local"
+            address = "local" if private else os.environ.get("RAY_ADDRESS") or "local"
             # Ray prints its notices to stdout, which is for a command's result alone.
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(_embedded() if address == "local" else _joined(address))

@@ -55,7 +55,7 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
         else:
             saved = _run(request, dataset, folder, run, checkpoint_every, fresh=not saved)
             with run.ended_by_errors():
-                version = publish(run, request.name, request.config, folder)
+                version = publish(run, request.name, request.config, folder, dataset)
         run.end("FINISHED")
         return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], run.metrics())
 

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,11 @@ class Camera(NamedTuple):
     world_to_camera: list[list[float]]
     """3×4."""
     time: float | None = None
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """As a sample's JSON holds it."""
+        return {"intrinsics": self.intrinsics, "world_to_camera": self.world_to_camera}
 
     def cropped(self, kept_x: float, kept_y: float) -> "Camera":
         """After a centred crop that keeps these fractions of the width and height."""

@@ -4,12 +4,12 @@ import functools
 import gzip
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..clips.plan import Plan
+from ..clips.plan import Clip, Plan
 from ..clips.spec import ClipSpec
 from ..errors import UserError, suggest
 from . import payloads
@@ -94,12 +94,18 @@ class Dataset:
     def descriptions(self, split: str = "train") -> Iterator[dict[str, Any]]:
         """The JSON of each of `samples`: source, first frame and times, and any label, caption and cameras."""
         for row, kind in zip(*self.rows(split), strict=True):
-            [data] = self.store.fetch(self.manifest.shards[row["shard"]], [int(row["about"])])
-            about = json.loads(bytes(data))
-            skip, count = int(row["entry"] - row["about"] - 1), int(kind["frames"])
-            about.pop("sizes", None)
-            about |= {name: about[name][skip : skip + count] for name in PER_FRAME_FIELDS if name in about}
-            yield about | {"first_frame": int(row["first_frame"]), "frames": count}
+            yield self._about(row, range(kind["frames"])) | {"frames": int(kind["frames"])}
+
+    def describe(self, clip: Clip) -> dict[str, Any]:
+        """The same for one planned clip."""
+        return self._about(self.index[clip.row], clip.frames)
+
+    def _about(self, row: np.void, frames: Sequence[int]) -> dict[str, Any]:
+        [data] = self.store.fetch(self.manifest.shards[row["shard"]], [int(row["about"])])
+        about, skip = json.loads(bytes(data)), int(row["entry"] - row["about"] - 1)
+        about.pop("sizes", None)
+        about |= {name: [about[name][skip + at] for at in frames] for name in PER_FRAME_FIELDS if name in about}
+        return about | {"first_frame": int(row["first_frame"]) + frames[0]}
 
     def rows(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """A split's rows of the index, by source and time, and the class of each."""

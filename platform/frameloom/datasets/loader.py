@@ -40,11 +40,11 @@ class Clips:
 
     def batches(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> Iterator[np.ndarray]:
         """`batch` for each of `steps`. Remote reads overlap across steps."""
-        return self._load(self._planned(seed, steps, batch_size, rows))
+        return self.load(self._planned(seed, steps, batch_size, rows))
 
     def stacked(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> np.ndarray:
         """`np.stack` of `batches`, without its copy."""
-        [clips] = self._load([[clip for batch in self._planned(seed, steps, batch_size, rows) for clip in batch]])
+        [clips] = self.load([[clip for batch in self._planned(seed, steps, batch_size, rows) for clip in batch]])
         return clips.reshape(len(steps), -1, *clips.shape[1:])
 
     def _planned(self, seed: int, steps: range, batch_size: int, rows: range | None) -> Iterator[list[Clip]]:
@@ -61,9 +61,12 @@ class Clips:
 
     def held_out(self, max_clips: int, batch_size: int) -> Iterator[np.ndarray]:
         """Always the same clips, unaugmented, spread evenly over the sources and their time. A batch has one size."""
+        return self.load(self.held_out_plan(max_clips, batch_size))
+
+    def held_out_plan(self, max_clips: int, batch_size: int) -> list[list[Clip]]:
         clips = sorted(self._plan.held_out(max_clips, self._index), key=self._shape)
         alike = [list(group) for _, group in itertools.groupby(clips, self._shape)]
-        return self._load(group[at : at + batch_size] for group in alike for at in range(0, len(group), batch_size))
+        return [group[at : at + batch_size] for group in alike for at in range(0, len(group), batch_size)]
 
     def _stored_as(self, clip: Clip) -> tuple[str, int, int]:
         _, codec, width, height, *_ = self._plan.classes.item(clip.kind)
@@ -76,7 +79,7 @@ class Clips:
         width, height = self.spec.size or (width, height)
         return (len(clip.frames), height, width, 3)
 
-    def _load(self, batches: Iterable[list[Clip]]) -> Iterator[np.ndarray]:
+    def load(self, batches: Iterable[list[Clip]]) -> Iterator[np.ndarray]:
         for_sizes, for_reading = itertools.tee(batches)
         fetched = self._fetched(itertools.chain.from_iterable(for_reading))
         for clips in for_sizes:

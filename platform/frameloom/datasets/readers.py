@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -105,12 +104,9 @@ def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
             excess = shown[0] * size[1] / (shown[1] * size[0])
             cameras = [camera.cropped(min(1, 1 / excess), min(1, excess)) for camera in cameras]
 
-        def fields(number: int) -> dict[str, Any]:
-            return {"intrinsics": cameras[number].intrinsics, "world_to_camera": cameras[number].world_to_camera}
-
         start = cameras[0].time
         frames = (
-            Frame(frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, fields(at))
+            Frame(frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, cameras[at].fields)
             for at, frame in enumerate(frames)
         )
     return _Opened(frames, rate, shown)

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..media.cuts import mark_cuts, thumbnail
+from ..clips.cuts import mark_cuts, thumbnail
 from . import payloads
 from .fingerprints import Fingerprint
 from .manifest import ENTRY

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,17 @@ import xxhash
 
 from ..errors import UserError, suggest
 from ..storage import absolute_url
+from .cameras import Camera
 from .dataset import Dataset
 from .digits import moving_digits
 from .manifest import SPLITS, Shard
+from .moves import camera_move
 from .publish import Written, publish
 from .shapes import moving_shape
 from .shards import ShardWriter
 from .spool import Frame, spool
 
-__all__ = ["moving_digits", "moving_shape", "write_arrays", "write_moving_digits"]
+__all__ = ["moving_digits", "moving_shape", "write_arrays", "write_camera_moves", "write_moving_digits"]
 
 
 def write_arrays(
@@ -28,6 +30,7 @@ def write_arrays(
     splits: Mapping[str, str] | None = None,
     fps: float = 25,
     lossless: bool = True,
+    cameras: Mapping[str, Sequence[Camera]] | None = None,
 ) -> Dataset:
     """Makes the arrays the latest version at `url`. Each is one shot: uint8 T×H×W×3, or float32 T×joints×3.
 
@@ -50,7 +53,10 @@ def write_arrays(
                 raise UserError(f"Two arrays are called {name}.")
             if splits and (split := splits.get(name, "none")) not in SPLITS:
                 raise UserError(f"The split of {name} is {split}. {suggest(split, SPLITS)}")
-            frames = (Frame(number / fps, frame) for number, frame in enumerate(array))
+            fields: list[dict] = (
+                [camera.fields for camera in cameras[name]] if cameras is not None else [{}] * len(array)
+            )
+            frames = (Frame(at / fps, *pair) for at, pair in enumerate(zip(array, fields, strict=True)))
             spooled = spool(folder, frames, {"source": name}, rate=fps, lossless=lossless, cuts=False, marks=False)
             spooled.samples = writer.add(folder, spooled)
             written[name] = Written.of(
@@ -72,3 +78,26 @@ def write_moving_digits(
     splits = {f"{clip:06d}": kinds[clip % 10] for clip in range(clips)}
     arrays = ((name, moving_digits(pools[split], frames, int(name), seed=seed)) for name, split in splits.items())
     return write_arrays(url, arrays, splits=splits)
+
+
+def write_camera_moves(
+    url: str | os.PathLike[str],
+    pictures: Mapping[str, Sequence[np.ndarray]],
+    *,
+    clips: int,
+    frames: int,
+    objects: int = 0,
+    ledge: bool = False,
+    seed: int = 0,
+) -> Dataset:
+    """`clips` camera moves with their true poses, split 80/10/10. `pictures` gives each split's uint8 H×W×3 ones."""
+    kinds = ["val", "test", *["train"] * 8]
+    splits = {f"{clip:06d}": kinds[clip % 10] for clip in range(clips)}
+    cameras: dict[str, Sequence[Camera]] = {}
+
+    def move(name: str) -> np.ndarray:
+        own, rng = pictures[splits[name]], np.random.default_rng([seed, int(name)])
+        array, cameras[name] = camera_move(own[int(rng.integers(len(own)))], frames, rng, objects, ledge)
+        return array
+
+    return write_arrays(url, ((name, move(name)) for name in splits), splits=splits, cameras=cameras)

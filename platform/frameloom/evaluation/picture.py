@@ -18,6 +18,17 @@ def held_out_batches(model: VideoModel, dataset: Dataset, split: str) -> list[np
     return list(dataset.clips(protocol.clips, split).held_out(protocol.max_clips, protocol.batch_size))
 
 
+def write_picture(path: str, model: VideoModel, dataset: Dataset, split: str) -> None:
+    """A .png or a .gif."""
+    from ..media.writer import write_clip, write_image
+
+    batches = held_out_batches(model, dataset, split)
+    if path.lower().endswith(".gif"):
+        write_clip(path, animation(model, batches), 4)
+    else:
+        write_image(path, picture(model, batches))
+
+
 def picture(model: VideoModel, batches: list[np.ndarray]) -> np.ndarray:
     """For each clip, a labelled row of frames from each source."""
     rows = _preview(model, batches)

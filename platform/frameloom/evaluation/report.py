@@ -1,6 +1,7 @@
 """A model's whole evaluation: every protocol, as means with intervals, beside the baselines."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
 from ..metrics.intervals import half_width
-from ..models.contract import VideoModel
-from ..progress import Progress
-from .score import MODEL, score
+from ..models.spec import TrainConfig
+from .score import MODEL
+from .trial import HeldOut, Trial
 
 log = logging.getLogger(__name__)
 
@@ -30,39 +31,38 @@ class Report:
     protocols: list[dict[str, object]] = field(default_factory=list)
 
 
-def evaluate(
-    model: VideoModel, dataset: Dataset, split: str, max_clips: int | None = None, num_samples: int | None = None
-) -> Report:
-    report = Report()
-    for index, protocol in enumerate(model.config.protocols()):
-        protocol = replace(
-            protocol, max_clips=max_clips or protocol.max_clips, num_samples=num_samples or protocol.num_samples
-        )
+def held_out_sets(
+    config: TrainConfig, dataset: Dataset, split: str, max_clips: int | None = None, num_samples: int | None = None
+) -> list[HeldOut]:
+    """One for each of a model's protocols that the data suits. It must suit the first."""
+    sets: list[HeldOut] = []
+    for own in config.protocols():
+        protocol = replace(own, max_clips=max_clips or own.max_clips, num_samples=num_samples or own.num_samples)
         try:
-            clips = dataset.clips(protocol.clips, split)
+            sets.append(HeldOut(dataset, protocol, split))
         except UserError as error:
-            if index == 0:
+            if not sets:
                 raise
             log.warning("Leaving out %s. %s", protocol.name, error)
-            continue
-        with Progress(f"{protocol.name}: clips", None) as progress:
-            batches = clips.held_out(protocol.max_clips, protocol.batch_size)
-            scores = score(model, protocol, progress.counting(batches, len))
+    return sets
 
+
+def summarise(trials: Sequence[Trial]) -> Report:
+    report = Report()
+    for index, trial in enumerate(trials):
+        protocol = trial.held_out.protocol
         prefix = f"{protocol.name}/" if index else ""
-        for predictor, own in scores.items():
+        for predictor, own in trial.scores.items():
             means = report.metrics if predictor == MODEL else report.baselines.setdefault(predictor, {})
             for name, values in own.metrics.items():
                 if not np.isfinite(values).all():
                     raise RunError(f"The {predictor}'s {prefix}{name} is not finite.")
-                means[prefix + name] = float(values.mean())
                 report.intervals.setdefault(predictor, {})[prefix + name] = half_width(values)
-            means |= {prefix + name: value for name, value in own.pooled.items()}
+            means |= {prefix + name: value for name, value in own.means().items()}
             report.unavailable |= {prefix + name: reason for name, reason in own.unavailable.items()}
             for name, curves in own.curves.items():
                 report.curves.setdefault(predictor, {})[prefix + name] = curves.mean(0).tolist()
-        count = len(next(iter(scores[MODEL].metrics.values())))
         report.protocols.append(
-            {"name": protocol.name, "prefix": prefix, "clips": count, "samples": protocol.num_samples}
+            {"name": protocol.name, "prefix": prefix, "clips": len(trial.held_out), "samples": protocol.num_samples}
         )
     return report

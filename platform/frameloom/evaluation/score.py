@@ -1,8 +1,7 @@
 """A model's per-clip scores on held-out clips, beside its baselines'."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -18,33 +17,68 @@ SEED = 0
 
 @dataclass(frozen=True)
 class ClipScores:
-    """`Scores` of all the clips, on the host."""
+    """One predictor's `Scores`, on the host and without the frames."""
 
     metrics: dict[str, np.ndarray]
     curves: dict[str, np.ndarray]
-    pooled: dict[str, float]
+    features: dict[str, np.ndarray]
     unavailable: Mapping[str, str]
+    path: np.ndarray | None
+    pooled: dict[str, float] = field(default_factory=dict)
 
     def means(self) -> dict[str, float]:
         return {name: float(values.mean()) for name, values in self.metrics.items()} | self.pooled
 
 
-@torch.no_grad()
-def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) -> dict[str, ClipScores]:
-    """By predictor: `MODEL`, and each baseline."""
-    parts, seen = defaultdict(list), 0
+Scored = dict[str, ClipScores]
+"""By predictor: `MODEL`, and each baseline."""
+
+
+def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) -> Scored:
+    parts, seen = [], 0
     for batch in batches:
-        draws = Draws((SEED,), range(seen, seen + len(batch)), model.device)
-        for predictor, scores in model.score(to_float(to_device(batch, model.device)), protocol, draws).items():
-            parts[predictor].append(scores)
+        parts.append(score_batch(model, protocol, batch, seen))
         seen += len(batch)
-    return {predictor: _gathered(model, scores) for predictor, scores in parts.items()}
+    return gathered(model, parts)
 
 
-def _gathered(model: VideoModel, parts: list[Scores]) -> ClipScores:
-    def joined(field: str) -> dict[str, torch.Tensor]:
-        each = [getattr(part, field) for part in parts]
-        return {name: torch.cat([values[name] for values in each]).cpu().double() for name in each[0]}
+@torch.no_grad()
+def predict_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> Mapping[str, Scores]:
+    """`first` is the place of the batch's first clip among all, which decides the noise."""
+    draws = Draws((SEED,), range(first, first + len(batch)), model.device)
+    return model.score(to_float(to_device(batch, model.device)), protocol, draws)
 
-    metrics, curves = ({name: v.numpy() for name, v in joined(field).items()} for field in ("metrics", "curves"))
-    return ClipScores(metrics, curves, model.pool(joined("features")), parts[0].unavailable)
+
+def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> Scored:
+    def host(values: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+        return {name: value.cpu().double().numpy() for name, value in values.items()}
+
+    return {
+        predictor: ClipScores(
+            host(own.metrics),
+            host(own.curves),
+            host(own.features),
+            own.unavailable,
+            None if own.path is None else own.path.cpu().numpy(),
+        )
+        for predictor, own in predict_batch(model, protocol, batch, first).items()
+    }
+
+
+def gathered(model: VideoModel, batches: Sequence[Scored]) -> Scored:
+    return {predictor: _joined(model, [batch[predictor] for batch in batches]) for predictor in batches[0]}
+
+
+def _joined(model: VideoModel, parts: list[ClipScores]) -> ClipScores:
+    def joined(kind: str) -> dict[str, np.ndarray]:
+        each = [getattr(part, kind) for part in parts]
+        # A backbone may be at hand on one node and not on another; a metric counts only if every clip has it.
+        names = [name for name in each[0] if all(name in values for values in each)]
+        return {name: np.concatenate([values[name] for values in each]) for name in names}
+
+    paths = [part.path for part in parts if part.path is not None]
+    unavailable = {name: reason for part in parts for name, reason in part.unavailable.items()}
+    pooled = model.pool({name: torch.from_numpy(rows) for name, rows in joined("features").items()})
+    return ClipScores(
+        joined("metrics"), joined("curves"), {}, unavailable, np.concatenate(paths) if paths else None, pooled
+    )

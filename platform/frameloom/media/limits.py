@@ -1,6 +1,7 @@
 """What is refused, and the error that says why. Free of PyAV, so that anything may import it."""
 
 import os
+from dataclasses import dataclass
 
 from ..errors import UserError
 
@@ -23,11 +24,36 @@ class Unusable(UserError):
         return f"Cannot use {self.path}: {self.reason}."
 
 
+@dataclass(frozen=True)
+class Caps:
+    """A server's tighter limits, on what it reads and what it makes."""
+
+    pixels: int
+    frames: int
+
+
+caps: Caps | None = None
+"""They hold for the whole process, since decoding and encoding run on several threads."""
+
+
+class OverCap(UserError):
+    """A request that passes a server's caps."""
+
+
 def check_size(path: PathLike, width: int, height: int) -> None:
+    if caps and width * height > caps.pixels:
+        raise OverCap(f"{path} is {width}×{height}, past this server's limit of {caps.pixels:,} pixels.")
     if width * height > MAX_PIXELS:
         raise Unusable(path, f"too large: {width}×{height} is past the limit of 8192×8192 pixels")
 
 
 def check_length(path: PathLike, seconds: float, frames: int = 0) -> None:
+    if caps and frames > caps.frames:
+        raise OverCap(f"{path} is longer than this server's limit of {caps.frames:,} frames.")
     if seconds > MAX_HOURS * 3600 or frames > MAX_FRAMES:
         raise Unusable(path, f"too long: past the limit of {MAX_HOURS} hours or {MAX_FRAMES:,} frames")
+
+
+def check_made(frames: int) -> None:
+    if caps and frames > caps.frames:
+        raise OverCap(f"The result would be longer than this server's limit of {caps.frames:,} frames.")

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,7 +31,18 @@ def ending_of(out: str) -> str:
 
 def check_output(out: str, inputs: Iterable[str | Path] = ()) -> None:
     """Call before any work. Refuses an unknown format, and an output that would destroy an input or unrelated files."""
-    ending, path = ending_of(out), _resolve(out)
+    _check_place(out, ending_of(out), inputs)
+
+
+def check_file(out: str, endings: Sequence[str], inputs: Iterable[str | Path] = ()) -> None:
+    """The same for a result that is no clip."""
+    if re.match(r"\w{2,}://", out) or not out.lower().endswith(tuple(endings)):
+        raise UserError(f"{out} must be a local file that ends in {' or '.join(endings)}.")
+    _check_place(out, endings[0], inputs)
+
+
+def _check_place(out: str, ending: str, inputs: Iterable[str | Path]) -> None:
+    path = _resolve(out)
     for source in inputs:
         place = _resolve(source)
         if not place.exists():

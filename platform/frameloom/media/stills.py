@@ -12,6 +12,7 @@ import av
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 
+from ..errors import UserError
 from . import colour
 from .container import open_file
 from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
@@ -51,7 +52,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
                 image = Image.open(file, formats=PICTURE_FORMATS)
             check_size(path, *image.size)
             yield image
-        except Unusable:
+        except UserError:
             raise
         except UnidentifiedImageError:
             raise Unusable(path, NOT_A_VIDEO) from None

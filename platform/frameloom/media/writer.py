@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ..errors import UserError
+from .limits import check_made
 from .mp4 import Mp4Options, open_mp4
 from .outputs import FOLDER, SOFTWARE, check_output, ending_of, staged
 from .planes import Encodable, from_rgb
@@ -37,6 +38,7 @@ def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction) ->
     rate, count = Fraction(fps).limit_denominator(1001), 0
     with open_clip(out, rate) as write:
         for count, frame in enumerate(frames, 1):
+            check_made(count)
             write(frame, (count - 1) / rate, count / rate)
         if not count:
             raise ValueError("There are no frames to write.")

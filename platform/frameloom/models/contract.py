@@ -22,7 +22,7 @@ class Draws:
 
     def __init__(self, key: tuple[int, ...], rows: range, device: torch.device) -> None:
         """`key` names the batch, such as (seed, step); `rows` are the places in it of the clips at hand."""
-        self.device = device
+        self.key, self.device = key, device
         self.shared = np.random.default_rng([*key, 0])
         """For draws that hold for the whole batch. They are on the host, so a model may branch on them."""
         self.per_clip = [np.random.default_rng([*key, 1, row]) for row in rows]
@@ -62,6 +62,10 @@ class Scores:
     """Rows that are gathered over all clips, for `VideoModel.pool`."""
     unavailable: Mapping[str, str] = field(default_factory=dict)
     """Metrics that could not be measured, with the reason."""
+    frames: Tensor | None = None
+    """What was predicted, in the form of the clips, with the given frames in their places. Reports show it."""
+    path: Tensor | None = None
+    """B×T×3 camera positions. Where the dataset has true ones, they are scored; no model sees those."""
 
 
 class VideoModel(nn.Module, ABC):
@@ -99,6 +103,10 @@ class VideoModel(nn.Module, ABC):
     def pool(self, features: Mapping[str, Tensor]) -> dict[str, float]:
         """Metrics of the whole set, such as a Fréchet distance, from one predictor's gathered `Scores.features`."""
         return {}
+
+    def pictures(self, rows: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Rows of clips as B×T×3×H×W pictures. Only a model of something other than pictures need draw them."""
+        return rows
 
     @abstractmethod
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:

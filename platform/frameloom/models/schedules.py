@@ -1,6 +1,6 @@
 """Factors on a learning rate, as functions of a stage's finished fraction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 
 def linear_decay(start: float, warm_up: float = 0.0) -> Callable[[float], float]:
@@ -16,3 +16,7 @@ def linear_decay(start: float, warm_up: float = 0.0) -> Callable[[float], float]
 def drop_at(point: float) -> Callable[[float], float]:
     """A tenth from `point` on."""
     return lambda progress: 1.0 if progress < point else 0.1
+
+
+def halved_at(points: Sequence[float]) -> Callable[[float], float]:
+    return lambda progress: 0.5 ** sum(progress >= point for point in points)

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from ..clips.spec import ClipSpec
 from ..config import Config
+from ..metrics.glossary import Meaning
 
 if TYPE_CHECKING:
     from .contract import VideoModel
@@ -55,6 +56,8 @@ class Stage:
     updates: tuple[Update, ...]
     share: float = 1.0
     """Its length, relative to the other stages."""
+    steps_per_batch: int = 1
+    """This many steps in a row get the same clips."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,10 @@ class TrainConfig(Config):
     """The name of the family's folder, and the first word of its presets."""
     command: ClassVar[str]
     """The `frameloom` command that uses a trained model."""
+    glossary: ClassVar[Mapping[str, Meaning]] = {}
+    """What its metrics mean, for reports, beyond those in `metrics.glossary`."""
+    needs_base: ClassVar[bool] = False
+    """Whether a run must be given a trained model (`--init-from`), which `built_on` then adapts it to."""
     max_threads: ClassVar[int | None] = None
     """The most CPU threads that a step gains from. With tiny operations, more only wait for each other."""
 
@@ -133,6 +140,14 @@ class TrainConfig(Config):
     @abstractmethod
     def search_space(self) -> Mapping[str, Range]:
         """What a sweep searches by default, by dotted field name, such as `model.beta`."""
+
+    def built_on(self, other: "TrainConfig") -> Self:
+        """This configuration, with the settings that follow from its base's."""
+        return self
+
+    def concern(self, scores: Mapping[str, Mapping[str, float]]) -> str | None:
+        """A warning, if validation shows that training has gone wrong. `scores` are means by predictor and metric."""
+        return None
 
 
 @dataclass(frozen=True)

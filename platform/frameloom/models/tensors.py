@@ -64,6 +64,11 @@ def full_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(_autocast_type(device), enabled=False)
 
 
+def exact(values: Tensor) -> Tensor:
+    """In fp32 at least."""
+    return values if values.dtype == torch.float64 else values.float()
+
+
 def _autocast_type(device: torch.device) -> str:
     return "cuda" if device.type == "cuda" else "cpu"
 

@@ -1,20 +1,41 @@
 """From what a user types as MODEL to a network. A folder loads without importing MLflow."""
 
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import UserError
-from ..models.contract import VideoModel
-from ..models.store import read_model
-from ..models.tensors import best_device
+from ..models.folder import read_config
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
 
 
-def load(uri: str) -> VideoModel:
+class Located(NamedTuple):
+    uri: str
+    """With the version's number in place of `latest` or an alias; or an absolute path."""
+    folder: Path
+
+
+def locate(uri: str) -> Located:
     if uri.startswith("models:"):
-        from .registry import download
+        from .registry import fetch, resolve, uri_of
 
-        with tempfile.TemporaryDirectory() as folder:
-            return read_model(download(uri, Path(folder)), best_device())
-    if not Path(uri).is_dir():
+        return Located(uri_of(version := resolve(uri)), fetch(version))
+    if not (folder := Path(uri).expanduser().absolute()).is_dir():
         raise UserError(f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a folder.")
-    return read_model(Path(uri), best_device())
+    return Located(str(folder), folder)
+
+
+def load(uri: str, *, family: str | None = None, command: str | None = None) -> "VideoModel":
+    """One of another family, or for another command, is refused with the command that suits it."""
+    config = read_config(folder := locate(uri).folder)
+    if family not in (None, config.family) or command not in (None, config.command):
+        raise UserError(f"{uri} is a {config.family} model. Use it with `frameloom {config.command}`.")
+    return load_folder(folder)
+
+
+def load_folder(folder: Path) -> "VideoModel":
+    from ..models.store import read_model
+    from ..models.tensors import best_device
+
+    return read_model(folder, best_device())

@@ -11,16 +11,15 @@ from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
 from ..models.contract import VideoModel
-from ..models.store import save_model
+from .card import CARD
 
 PACKAGE = Path(__file__).parents[1]
 CARRIED = ("__init__.py", "config.py", "errors.py", "clips", "metrics", "models")
-REQUIRED = ("mlflow", "numpy", "pydantic", "safetensors", "torch")
-MODEL_FOLDER = "artifacts/model"
-"""Where, inside the MLflow folder, `models.store` finds its files."""
+REQUIRED = ("mlflow", "numpy", "pillow", "pydantic", "safetensors", "torch")
 
 
-def package(model: VideoModel, destination: Path) -> None:
+def package(model: VideoModel, folder: Path, destination: Path) -> None:
+    """`folder` is the model's own, and is called `model`."""
     inputs, params = model.example()
     # Only the last dimension is fixed: the model itself names what is wrong with the others.
     specs = [
@@ -28,8 +27,7 @@ def package(model: VideoModel, destination: Path) -> None:
     ]
     signature = ModelSignature(Schema([*specs]), params=ParamSchema([_param(*item) for item in params.items()]))
     with tempfile.TemporaryDirectory() as scratch:
-        folder, source = Path(scratch, "model"), Path(scratch, "source")
-        save_model(model, folder)
+        source = Path(scratch, "source")
         for name in CARRIED:
             for file in (PACKAGE / name).rglob("*.py") if (PACKAGE / name).is_dir() else [PACKAGE / name]:
                 copy = source / file.relative_to(PACKAGE)
@@ -44,6 +42,7 @@ def package(model: VideoModel, destination: Path) -> None:
             # Without a local tag such as +cpu, which no package index serves.
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
         )
+    shutil.copyfile(folder / CARD, destination / CARD)
 
 
 def _param(name: str, default: Any) -> ParamSpec:

@@ -1,8 +1,10 @@
 """Model versions in MLflow's registry."""
 
+import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from .. import storage
 from ..config import home
 from ..errors import UserError, suggest
+from ..evaluation.lineage import Seen, write_lineage
+from ..training.events import VALIDATION
+from .cache import MODEL_FOLDER, cached
+from .card import CARD, model_card
 from .runs import Run
 from .store import connect, explained, is_embedded, is_missing, tracking_uri, without_credentials
 
@@ -34,22 +40,41 @@ def registered(run: Run, name: str, step: int) -> ModelVersion | None:
     return next((v for v in versions if v.name == name and v.tags.get("step") == str(step)), None)
 
 
-def register(run: Run, name: str, model: "VideoModel", step: int, tags: Mapping[str, Any]) -> ModelVersion:
-    from ..models.store import weights_sha256
+def register(
+    run: Run,
+    name: str,
+    model: "VideoModel",
+    step: int,
+    tags: Mapping[str, Any],
+    validation: Mapping[str, float],
+    seen: Sequence[Seen],
+) -> ModelVersion:
+    """`validation` holds the objective of the model and of each baseline."""
+    from ..models.store import save_model, weights_sha256
     from .packaging import package
 
-    client, path = run.client, f"model-{step}"
+    client, path, config = run.client, f"model-{step}", model.config
+    facts = {"family": config.family, "step": step, "weights_sha256": weights_sha256(model), **tags}
+    sources = len({stretch.digest for stretch in seen})
+    lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation)}
+    facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
+    card = model_card(name, model, lineage)
     with tempfile.TemporaryDirectory() as scratch, explained():
-        package(model, Path(scratch, path))
-        client.log_artifacts(run.id, str(Path(scratch, path)), path)
+        save_model(model, folder := Path(scratch, "model"))
+        write_lineage(folder, lineage, seen)
+        (folder / CARD).write_text(card, encoding="utf-8")
+        package(model, folder, Path(scratch, path))
+        source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
+        with storage.explained(source):
+            client.log_artifacts(run.id, str(Path(scratch, path)), path)
         try:
             client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        described = {"family": model.config.family, "step": step, "weights_sha256": weights_sha256(model), **tags}
-        source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
-        return client.create_model_version(name, source, run.id, {key: str(value) for key, value in described.items()})
+        return client.create_model_version(
+            name, source, run.id, {key: str(value) for key, value in facts.items()}, description=card[:5000]
+        )
 
 
 def resolve(uri: str) -> ModelVersion:
@@ -72,13 +97,76 @@ def resolve(uri: str) -> ModelVersion:
             raise UserError(f"There is no {uri}. The latest version is {uri_of(latest)}.") from None
 
 
-def download(uri: str, folder: Path) -> Path:
-    """The folder that `models.store.read_model` takes."""
-    from .packaging import MODEL_FOLDER
+def with_alias(name: str, alias: str) -> ModelVersion | None:
+    client = connect()
+    with explained():
+        number = client.get_registered_model(name).aliases.get(alias)
+        return client.get_model_version(name, number) if number else None
 
-    source = str(resolve(uri).source)
-    with explained(), storage.explained(source):
-        return Path(get_artifact_repository(source, tracking_uri()).download_artifacts(MODEL_FOLDER, str(folder)))
+
+def fetch(version: ModelVersion) -> Path:
+    """The version's model folder, from this machine's cache once it is there."""
+    source, wanted = str(version.source), version.tags.get("weights_sha256")
+    if not wanted:
+        raise UserError(f"{uri_of(version)} was not registered by Frameloom.")
+
+    def download(scratch: Path) -> Path:
+        with explained(), storage.explained(source):
+            return Path(get_artifact_repository(source, tracking_uri()).download_artifacts(MODEL_FOLDER, str(scratch)))
+
+    return cached(uri_of(version), source, wanted, download)
+
+
+def listing(name: str | None = None) -> list[dict[str, Any]]:
+    """Every version of every model, or of one."""
+    if is_embedded() and not (home() / "mlflow.db").exists() and name is None:
+        return []
+    client = connect()
+    with explained():
+        if name:
+            _latest(client, name)
+        models = [client.get_registered_model(name)] if name else _every(client.search_registered_models)
+        versions = _every(client.search_model_versions)
+    aliases = {model.name: model.aliases for model in models}
+    return [
+        described(version)
+        | {"aliases": [a for a, n in aliases[version.name].items() if str(n) == str(version.version)]}
+        for version in sorted(versions, key=lambda version: (version.name, int(version.version)))
+        if version.name in aliases and "family" in version.tags
+    ]
+
+
+def described(version: ModelVersion) -> dict[str, Any]:
+    tags = version.tags
+    return {
+        "model": uri_of(version),
+        "name": version.name,
+        "version": int(version.version),
+        "aliases": list(version.aliases),
+        "run_id": version.run_id,
+        "created": f"{datetime.fromtimestamp(version.creation_timestamp / 1000, UTC):%Y-%m-%d %H:%M}",
+        **{key: tags.get(key, "") for key in ("family", "preset", "dataset", "code_version", "base", "weights_sha256")},
+        "step": int(tags.get("step", 0)),
+        "scores": {key: float(value) for key, value in tags.items() if key.startswith(VALIDATION)},
+        "promotions": {
+            key.removeprefix("promotion."): json.loads(value)
+            for key, value in sorted(tags.items())
+            if re.fullmatch(r"promotion\.\d+T\d+Z", key)
+        },
+    }
+
+
+def attach_report(uris: Iterable[str], page: str) -> None:
+    for run_id in {resolve(uri).run_id for uri in uris}:
+        if (run := Run(connect(), run_id)).id:
+            run.attach(f"reports/{datetime.now(UTC):%Y%m%dT%H%M%SZ}.html", page)
+
+
+def _every(search: Callable[..., Any]) -> list[Any]:
+    found = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found
 
 
 def _latest(client: MlflowClient, name: str) -> ModelVersion:

@@ -92,15 +92,18 @@ class Loop:
 
     def _steps(self, start: int) -> Generator[tuple[int, dict[str, torch.Tensor], int, float], None, None]:
         """Steps finished, loss terms, clips trained on, and seconds spent waiting for them."""
-        trainer = self.trainer
+        trainer, device = self.trainer, self.trainer.device
         for stage, steps in timeline(trainer.config):
             left = range(max(start, steps.start), steps.stop)
             if not left:
                 continue
             rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
-            with closing(self.batches(stage, left, rows)) as arrays, closing(on_device(arrays, trainer.device)) as feed:
-                for number, (batch, waited) in zip(left, _timed(feed), strict=True):
-                    yield number + 1, trainer.step(number, batch), stage.batch_size, waited
+            each = stage.steps_per_batch
+            wanted = range(left.start // each, (left.stop - 1) // each + 1)
+            with closing(self.batches(stage, wanted, rows)) as arrays, closing(on_device(arrays, device)) as feed:
+                for index, (batch, waited) in zip(wanted, _timed(feed), strict=True):
+                    for number in range(max(left.start, index * each), min(left.stop, (index + 1) * each)):
+                        yield number + 1, trainer.step(number, batch), stage.batch_size, waited / each
 
     def _save(self, step: int, events: list[Event]) -> None:
         state = self.trainer.state()

@@ -62,7 +62,7 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
                 _search(ledger, dataset, parent, record, at_once)
             elif not parent.id:
                 parent.begin(request.name, record.settings, request.tags(dataset))
-            swept = _conclude(ledger, parent)
+            swept = _conclude(ledger, parent, dataset)
         parent.end("FINISHED")
         return swept
 
@@ -98,7 +98,7 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
         raise Stopped(f"Stopped with {ledger.left} trials to go. The same command resumes.")
 
 
-def _conclude(ledger: Ledger, parent: Run) -> Swept:
+def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
     from .plots import plots
 
     request, best = ledger.request, ledger.best
@@ -110,7 +110,7 @@ def _conclude(ledger: Ledger, parent: Run) -> Swept:
         run.end("FINISHED")
         ledger.save()
     version = registry.registered(run, request.name, config.steps) or publish(
-        run, request.name, config, ledger.folder_of(best)
+        run, request.name, config, ledger.folder_of(best), dataset
     )
 
     written, config_file = replace(request, config=config).as_yaml(), home() / "sweeps" / request.name / "best.yaml"

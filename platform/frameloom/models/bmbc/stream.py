@@ -8,13 +8,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
 from ..tensors import autocast, to_device
-from .interpolator import Interpolator
+
+if TYPE_CHECKING:
+    from .interpolator import Interpolator
 
 T = TypeVar("T")
 Arrays = tuple[np.ndarray, ...]
@@ -38,7 +40,7 @@ class Span(Generic[T]):
 
 
 def in_between(
-    model: Interpolator, spans: Iterable[Span[T]], peak: int = 255
+    model: "Interpolator", spans: Iterable[Span[T]], peak: int = 255
 ) -> Generator[tuple[T, Arrays | None], None, None]:
     """Each wanted label in order, with its new picture, or None at 0 and 1. `peak` is the planes' largest value."""
 
@@ -79,7 +81,7 @@ def in_between(
 
 
 class _Workers(ThreadPoolExecutor):
-    def __init__(self, model: Interpolator) -> None:
+    def __init__(self, model: "Interpolator") -> None:
         self._model, self._cores = model, torch.get_num_threads()
         count = min(self._cores, MAX_WORKERS) if model.is_light and model.device.type == "cpu" else 1
         self._ahead = count if model.is_light else 0

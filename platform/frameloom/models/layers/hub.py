@@ -1,15 +1,57 @@
 """Pretrained weights, from the Hugging Face hub by name or from a folder."""
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
+import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import UserError
+from ..tensors import place
 
 WEIGHTS = "model.safetensors"
+IMAGENET = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))
+M = TypeVar("M", bound=nn.Module)
+
+
+def imagenet_levels(pictures: Tensor) -> Tensor:
+    """N×3×H×W in [0, 1], as ImageNet's networks expect them."""
+    channels = zip(pictures.unbind(1), IMAGENET, strict=True)
+    return torch.stack([(channel - mean) / deviation for channel, (mean, deviation) in channels], -1).movedim(-1, 1)
+
+
+def pretrained(kind: type[M], source: str, device: torch.device) -> M:
+    """Frozen, and shared by all callers in a process."""
+    network, reason = available(kind, source, device)
+    if network is None:
+        raise UserError(reason)
+    return network
+
+
+def available(kind: type[M], source: str, device: torch.device) -> tuple[M | None, str]:
+    """The same, or why it cannot be had. Either is remembered, so the hub is asked once."""
+    return _available(kind, source, device)  # type: ignore[arg-type]
+
+
+@functools.cache
+@torch.inference_mode(False)  # a cached network may later meet autograd
+def _available(kind: Any, source: str, device: torch.device) -> tuple[Any, str]:
+    with torch.random.fork_rng(devices=[]):
+        network = kind()
+    try:
+        load_into(network, source)
+    except UserError as error:
+        return None, str(error)
+    return place(network, device).eval().requires_grad_(False), ""
+
+
+def load_into(network: nn.Module, source: str) -> None:
+    shapes = {name: tuple(value.shape) for name, value in network.state_dict().items() if value.ndim}
+    network.load_state_dict(read_weights(source, shapes), strict=False)
 
 
 def read_weights(source: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Tensor]:
@@ -19,7 +61,7 @@ def read_weights(source: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str
         with safe_open(path, framework="pt") as file:
             tensors = {name: file.get_tensor(name) for name in shapes}
     except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {', '.join(shapes)} from {path}: {error}") from error
+        raise UserError(f"Cannot read the pretrained weights in {path}: {error}") from error
     for name, tensor in tensors.items():
         if tensor.shape != shapes[name]:
             raise UserError(f"In {source}, {name} has the shape {tuple(tensor.shape)}, not {shapes[name]}.")

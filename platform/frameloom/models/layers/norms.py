@@ -34,4 +34,4 @@ class _AddUp(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: object, *gradients: Tensor) -> Tensor:
-        return _AddUp.forward(ctx, gradients[0])
+        return _AddUp.apply(gradients[0])  # differentiable in turn, for a gradient penalty

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..contract import Losses
+from ..layers.gan import least_squares
 from ..layers.losses import coarse_error
 from .config import ANIMATOR, MonkeyNetModelConfig
 from .keypoints import Keypoints, render
@@ -73,7 +74,6 @@ class Animator(nn.Module):
         *features, (fake, real) = (output.chunk(2) for output in self.critic(judged))
         matching = [F.l1_loss(*both) for both in features]
         terms["features"] = sum(matching[:-1], matching[-1] / 10)
-        terms["adversarial"] = (1 - fake).square().mean()
-        terms["critic"] = ((1 - real).square() + fake.square()).mean()
+        terms["adversarial"], terms["critic"] = least_squares(fake, real)
         total = total + settings.feature_weight * terms["features"] + settings.adversarial_weight * terms["adversarial"]
         return Losses({ANIMATOR: total, "critic": terms["critic"]}, terms)

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ...clips.spec import ClipSpec
 from ...config import Config
+from ...metrics.glossary import Meaning
 from ..schedules import drop_at, linear_decay
 from ..spec import Objective, Plateau, Protocol, Range, Stage, TrainConfig, Update
 
@@ -108,6 +109,12 @@ class Augmentation(Config):
 class MonkeyNetConfig(TrainConfig):
     family: ClassVar[str] = "monkeynet"
     command: ClassVar[str] = "animate"
+    glossary: ClassVar = {
+        "l1": Meaning("Mean absolute error of a clip rebuilt from its first frame and its keypoints.", False),
+        "resnet18_distance": Meaning("Squared distance between ResNet-18 embeddings. Not the paper's AED.", False),
+        "resnet18_frechet": Meaning("Fréchet distance between all those embeddings. Not the paper's FID.", False),
+        "keypoint_error": Meaning("Pixels from the best keypoint to the moving shape's centroid.", False),
+    }
 
     lr_drop: float | None = Field(gt=0, le=1)
     """The share of the first stage after which the rate falls to a tenth. None warms up, then decays to 0."""

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
-from ..layers.resnet import pretrained_resnet18
-from ..layers.warp import resize
+from ..layers.hub import available
+from ..layers.resnet import ResNet18
+from ..pictures import square_picture
 from ..spec import Protocol
-from ..tensors import autocast, to_device, to_float, to_uint8
+from ..tensors import autocast, to_uint8
 from . import drawing, scoring
 from .animator import Animator, Frames, Source
 from .config import PREDICTOR, VALIDATION, MonkeyNetConfig
@@ -59,7 +60,7 @@ class MonkeyNet(VideoModel, Animator):
 
         backbone, true_codes, unavailable = None, None, {}
         if thorough and config.backbone:
-            backbone, reason = pretrained_resnet18(config.backbone, self.device)
+            backbone, reason = available(ResNet18, config.backbone, self.device)
             true_codes = scoring.embed(clips, backbone) if backbone else None
             unavailable = {} if backbone else dict.fromkeys(scoring.EMBEDDED, reason)
         scores = {name: scoring.score_clips(frames, clips, backbone, true_codes) for name, frames in made.items()}
@@ -183,10 +184,4 @@ class MonkeyNet(VideoModel, Animator):
         return torch.cat(panels, -1)
 
     def _picture(self, frame: np.ndarray) -> Tensor:
-        stacked = np.asarray(frame)[None]
-        if stacked.dtype != np.uint8 or stacked.ndim != 4 or stacked.shape[-1] != 3 or not stacked.size:
-            raise UserError(f"Pictures must be uint8 H×W×3, not {stacked.dtype} of shape {stacked.shape[1:]}.")
-        height, width = stacked.shape[1:3]
-        top, left, side = max(0, height - width) // 2, max(0, width - height) // 2, min(height, width)
-        square = to_float(to_device(stacked[:, top : top + side, left : left + side], self.device))
-        return resize(square, (self.size, self.size), antialias=True)
+        return square_picture(frame, self.size, self.device)

@@ -23,15 +23,15 @@ def score_clips(made: Tensor, truth: Tensor, backbone: ResNet18 | None, true_cod
     curves |= {"psnr": psnr(made[:, 1:], truth[:, 1:]), "ssim": ssim(made[:, 1:], truth[:, 1:])}
     metrics = {name: curve.mean(1) for name, curve in curves.items()}
     if backbone is None or true_codes is None:
-        return Scores(metrics, curves)
+        return Scores(metrics, curves, frames=made)
     codes = embed(made, backbone)
     metrics["resnet18_distance"] = (codes - true_codes).square().sum(-1).mean(1)
-    return Scores(metrics, curves, {"codes": codes.flatten(0, 1), "true_codes": true_codes.flatten(0, 1)})
+    return Scores(metrics, curves, {"codes": codes.flatten(0, 1), "true_codes": true_codes.flatten(0, 1)}, frames=made)
 
 
 def embed(clips: Tensor, backbone: ResNet18) -> Tensor:
     frames = clips[:, 1::EMBED_EVERY]
-    return backbone(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
+    return backbone.embed(frames.flatten(0, 1)).unflatten(0, frames.shape[:2])
 
 
 def against_shapes(places: Tensor, truth: Tensor) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from ...clips.spec import ClipSpec
 from ...config import Config
+from ...metrics.glossary import Meaning
 from ..schedules import linear_decay
 from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant
 
@@ -78,6 +79,17 @@ class P2PModelConfig(Config):
 class P2PConfig(TrainConfig):
     family: ClassVar[str] = "p2p"
     command: ClassVar[str] = "generate"
+    glossary: ClassVar = {
+        "score": Meaning("Decibels of the mean of two squared errors: the inner frames' and the last frame's.", True),
+        "psnr": Meaning("PSNR of the inner frames of an ordinary sample, not of the best one.", True),
+        "end_psnr": Meaning("PSNR of the last frame, which the model was given to aim at.", True),
+        "mse": Meaning("Mean squared error of the inner poses, in normalised units.", False),
+        "end_mse": Meaning("The same for the last pose.", False),
+        "s_cpc": Meaning("SSIM (for skeletons, MSE) of the last frame, as a mean over samples."),
+        "s_best": Meaning("SSIM (for skeletons, MSE) of the sample that is closest to the truth."),
+        "s_div": Meaning("Variance between samples: of their SSIM, or of their joints."),
+        "r_best": Meaning("As s_best, with latents from the posterior, which has seen the truth."),
+    }
 
     model: P2PModelConfig
 

@@ -1,6 +1,7 @@
 """Point-to-Point generation behind the model contract."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -66,17 +67,21 @@ class P2P(VideoModel, Network):
         return training_losses(self, self.to_network(clips[:, :length]), kept, noise)
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
-        return score_model(self, self.to_network(clips), self._noise(draws, protocol.num_samples, clips.shape[1]))
+        scores = score_model(self, self.to_network(clips), self._noise(draws, protocol.num_samples, clips.shape[1]))
+        return {name: replace(own, frames=self.from_network(own.frames)) for name, own in scores.items()}  # type: ignore[arg-type]
+
+    def pictures(self, rows: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        if not self.skeleton:
+            return rows
+        # Drawn as one clip, so that the rows share a view.
+        return dict(zip(rows, draw_figures(torch.cat(list(rows.values()), 1)).chunk(len(rows), 1), strict=True))
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
         truth, length = self.to_network(clips), clips.shape[1]
         given = truth[:, -1 if self.settings.descriptor else 1]
         samples = self.from_network(roll_out(self, truth[:, 0], given, self._noise(draws, 2, length)))
         fade = cross_fade(clips[:, 0], clips[:, -1], [step / (length - 1) for step in range(length)])
-        rows = {"truth": clips, "sample 1": samples[0], "sample 2": samples[1], "cross-fade": fade}
-        if self.skeleton:  # drawn as one clip, so that the rows share a view
-            return dict(zip(rows, draw_figures(torch.cat(list(rows.values()), 1)).split(length, 1), strict=True))
-        return rows
+        return self.pictures({"truth": clips, "sample 1": samples[0], "sample 2": samples[1], "cross-fade": fade})
 
     @torch.inference_mode()
     def generate(

@@ -1,6 +1,8 @@
 """S-CPC, S-Best, S-Div and R-Best, and the error of an ordinary sample."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -28,17 +30,22 @@ def score_model(net: Network, truth: Tensor, noise: Tensor) -> dict[str, Scores]
     guided = score_samples(samples(truth), target, skeleton=skeleton)
     last = truth.shape[1] - 1
     fade = cross_fade(start, truth[:, -1], [step / last for step in range(first, last + 1)])
-    return {
-        "model": Scores(
-            {**model.metrics, "r_best": guided.metrics["s_best"]}, {**model.curves, "r_best": guided.curves["s_best"]}
+    scores = {
+        "model": replace(
+            model,
+            metrics={**model.metrics, "r_best": guided.metrics["s_best"]},
+            curves={**model.curves, "r_best": guided.curves["s_best"]},
         ),
         "repeat": score_samples([start[None, :, None].expand(1, *target.shape)], target, skeleton=skeleton),
         "cross-fade": score_samples([fade[None]], target, skeleton=skeleton),
     }
+    return {name: replace(own, frames=torch.cat([truth[:, :first], own.frames], 1)) for name, own in scores.items()}  # type: ignore[list-item]
 
 
 def score_samples(parts: Iterable[Tensor], truth: Tensor, *, skeleton: bool) -> Scores:
-    """`parts` are S×B×N×frame samples of the B×N×frame `truth`, a few at a time."""
+    """`parts` are S×B×N×frame samples of the B×N×frame `truth`, a few at a time. The first is the one to show."""
+    parts = iter(parts)
+    parts = chain([head := next(parts)], parts)
     if skeleton:
         poses = torch.cat(list(parts))
         errors = measure = (poses - truth).square().mean((-2, -1))
@@ -61,4 +68,4 @@ def score_samples(parts: Iterable[Tensor], truth: Tensor, *, skeleton: bool) -> 
         "s_best": best_curve.mean(1),
         "s_div": diversity,
     }
-    return Scores(metrics, {name: ordinary, "s_best": best_curve, "s_div": spread})
+    return Scores(metrics, {name: ordinary, "s_best": best_curve, "s_div": spread}, frames=head[0])

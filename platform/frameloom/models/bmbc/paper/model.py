@@ -82,7 +82,7 @@ class PaperModel(Interpolator[Frame, Pair]):
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         if stage == "filter":
-            loss = charbonnier(self.interpolate(clips[:, 0], clips[:, 2], [0.5])[:, 0] - clips[:, 1])
+            loss = charbonnier(self.between(clips[:, 0], clips[:, 2], [0.5])[:, 0] - clips[:, 1])
             return Losses({"filter": loss}, {"loss": loss})
 
         # The ends teach the ordinary flows, from which four of the six candidates come.

@@ -1,23 +1,23 @@
 """`frameloom animate`"""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import tyro
 
-from ..errors import UserError
-from .common import emit, load_for, parse
+from . import Done
+from .options import DEFAULT_FPS, Json, Model, check_fps
 
-DEFAULT_FPS = 25
+FILES = ("still", "driver")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
     """Move a still picture like a driving video or, without one, as the model expects it to move."""
 
-    model: tyro.conf.Positional[str]
-    """models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."""
+    model: Model
     still: tyro.conf.Positional[str]
     """A picture of any size. Its central square is used, at the model's size."""
     driver: tyro.conf.Positional[str | None] = None
@@ -38,22 +38,19 @@ class Arguments:
     """Frames a second. By default the driver's, or 25."""
     explain: bool = False
     """Add four panels: the driver and the result with their keypoints, the masks, and the flow."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "animate")
+def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
     from ..media.reader import open_video, read_image
     from ..media.writer import check_output, write_clip
     from ..progress import Progress
 
     check_output(arguments.output, filter(None, [arguments.still, arguments.driver, arguments.model]))
-    if arguments.fps is not None and not 0 < arguments.fps <= 1000:
-        raise UserError("--fps must be above 0 and at most 1000.")
+    check_fps(arguments.fps)
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(open_video(arguments.driver)) if arguments.driver else None
-        model: Any = load_for("animate", arguments.model)
+        model = load()
         size, rate = (model.size, model.size), arguments.fps or (video.rate if video else DEFAULT_FPS)
         # Read at the output's rate, so that a driver with a variable one keeps its timing.
         driver = (frame for _, frame in video.frames(size, fps=rate)) if video else None
@@ -63,4 +60,4 @@ def main(argv: list[str]) -> None:
         )
         count = write_clip(arguments.output, stack.enter_context(Progress("frames", None)).counting(frames), rate)
     result = {"output": arguments.output, "frames": count, "fps": float(rate)}
-    emit(result, f"Wrote {count} frames to {arguments.output}.", as_json=arguments.json)
+    return Done(result, f"Wrote {count} frames to {arguments.output}.")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from frameloom.media.cuts import mark_cuts
+from frameloom.clips.cuts import mark_cuts
 from frameloom.media.reader import open_video
 from support.footage import scene
 

@@ -2,26 +2,29 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
 from ..errors import UserError
-from .common import emit, load_for, parse
+from ..media import limits
+from . import Done
+from .options import Json, Model, check_fps
 
 if TYPE_CHECKING:
     import numpy as np
 
 log = logging.getLogger(__name__)
+FILES = ("points",)
 
 
 @dataclass(frozen=True)
 class Arguments:
     """Make a clip that leaves the first picture, passes through any others and arrives at the last."""
 
-    model: tyro.conf.Positional[str]
-    """models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."""
+    model: Model
     points: tyro.conf.Positional[tuple[str, ...]]
     """Pictures, cropped and scaled to the model's size. For a skeleton model, .npy files of one 17×3 pose."""
     output: Annotated[str, tyro.conf.arg(aliases=["-o"])]
@@ -39,20 +42,18 @@ class Arguments:
     """Take one video (or array of poses) in place of points, and render its first frames again through the model."""
     fps: float = 10
     """Frames a second of the output."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "generate")
+def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
     from ..media.writer import check_output, write_clip
 
     check_output(arguments.output, [*arguments.points, arguments.model])
-    if not 0 < arguments.fps <= 1000:
-        raise UserError("--fps must be above 0 and at most 1000.")
+    check_fps(arguments.fps)
     if not arguments.frames or (arguments.reconstruct and len(arguments.points) != 1):
         raise UserError("--frames needs a number, and --reconstruct exactly one video.")
-    model: Any = load_for("generate", arguments.model)
+    limits.check_made(sum(arguments.frames) * arguments.samples)
+    model = load()
     if not model.settings.descriptor:
         log.info("This is an SVG model: it takes the two points as the clip's first two frames, and aims at nothing.")
 
@@ -73,7 +74,7 @@ def main(argv: list[str]) -> None:
     else:
         write_clip(arguments.output, _side_by_side(model.draw(clips) if model.skeleton else clips), arguments.fps)
     result = {"output": arguments.output, "frames": clips.shape[1], "samples": len(clips)}
-    emit(result, f"Wrote {clips.shape[1]} frames to {arguments.output}.", as_json=arguments.json)
+    return Done(result, f"Wrote {clips.shape[1]} frames to {arguments.output}.")
 
 
 def _read_point(path: str, model: Any) -> "np.ndarray":

@@ -1,3 +1,5 @@
+"""Fixtures for running commands in the tests' own process."""
+
 import json
 from types import SimpleNamespace
 

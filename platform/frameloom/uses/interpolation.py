@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .media import cuts
-from .media.mp4 import CRF, Mp4Options, open_mp4
-from .media.outputs import ending_of, staged
-from .media.planes import Arrays, Encodable
-from .media.reader import Video, VideoFile
-from .media.retiming import Retiming, Slot
-from .media.sound import sound_of
-from .media.writer import open_clip
-from .models.bmbc.interpolator import Interpolator
-from .models.bmbc.stream import Span, in_between
-from .progress import Progress
+from ..clips import cuts
+from ..clips.retiming import Retiming
+from ..media.limits import check_made
+from ..media.mp4 import CRF, Mp4Options, open_mp4
+from ..media.outputs import ending_of, staged
+from ..media.planes import Arrays, Encodable
+from ..media.reader import Video, VideoFile
+from ..media.sound import sound_of
+from ..media.writer import open_clip
+from ..models.bmbc.interpolator import Interpolator
+from ..models.bmbc.retime import rgb_picture, rgb_planes, spans
+from ..models.bmbc.stream import in_between
+from ..progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -58,35 +60,31 @@ def interpolate_video(
     counts: Counter[str] = Counter()
     seconds = Fraction(0)
     total = video.length and round(video.length / retiming.source_rate * retiming.slow * retiming.rate)
-    results = in_between(model, _spans(route, video, retiming, counts), route.peak)
+    check_made(total or 0)
+    timed = (
+        (retiming.exact(time) if video.timed else number / retiming.source_rate, picture)
+        for number, (time, picture) in enumerate(route.pictures)
+    )
+    wanted = spans(
+        timed,
+        retiming,
+        counts,
+        thumbnail=route.thumbnail,
+        split=route.split,
+        ending=lambda at: _end(video, at, retiming),
+    )
+    results = in_between(model, wanted, route.peak)
     with route.writer as write, closing(results), Progress("interpolating", total) as progress:
         for (slot, original), made in results:
             write(original if made is None else route.join(made), slot.start, slot.end)
             counts.update(frames=1, new=made is not None)
+            check_made(counts["frames"])
             seconds = slot.end
             progress.update(min(counts["frames"], total - 1) if total else counts["frames"])  # total is an estimate
         progress.update(total or counts["frames"])
     return Summary(
         counts["frames"], int(counts["new"]), counts["source"], counts["cuts"], float(retiming.rate), float(seconds)
     )
-
-
-def _spans(route: _Route, video: Video, retiming: Retiming, counts: Counter[str]) -> Iterator[Span[tuple[Slot, Any]]]:
-    def timed() -> Iterator[tuple[bool, Fraction, Any]]:
-        marked = cuts.mark_cuts(route.pictures, lambda item: route.thumbnail(item[1]))
-        time = Fraction(-1)
-        for number, (is_cut, (seconds, picture)) in enumerate(marked):
-            stated = retiming.exact(seconds) if video.timed else number / retiming.source_rate
-            time = max(stated, time + Fraction(1, 10**6))
-            counts["source"] += 1
-            counts["cuts"] += is_cut
-            yield is_cut, time, picture
-        yield False, _end(video, time, retiming), None
-
-    for (_, start, picture), (is_cut, end, following) in pairwise(timed()):
-        slots = retiming.slots(start, end, cut=is_cut, last=following is None)
-        wanted = [(slot.t, (slot, following if slot.t == 1 else picture)) for slot in slots]
-        yield Span(route.split(picture), float(end - start), wanted)
 
 
 def _end(video: Video, last: Fraction, retiming: Retiming) -> Fraction:
@@ -102,8 +100,8 @@ def _rgb_route(video: Video, out: str, retiming: Retiming) -> _Route:
     return _Route(
         video.frames(),
         thumbnail=cuts.thumbnail,
-        split=lambda rgb: (rgb.transpose(2, 0, 1),),
-        join=lambda planes: np.stack(list(planes[0]), axis=-1),
+        split=rgb_planes,
+        join=rgb_picture,
         peak=255,
         writer=open_clip(out, retiming.rate),
     )

@@ -4,6 +4,11 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ..errors import UserError
+
+MAX_FACTOR = 1000
+NTSC = {text: Fraction(rate * 1000, 1001) for text, rate in
+        {"23.976": 24, "23.98": 24, "29.97": 30, "47.952": 48, "59.94": 60, "119.88": 120}.items()}  # fmt: skip
 JITTER = Fraction(11, 10_000)
 """Seconds. Many containers round times to a millisecond."""
 PAUSE_SECONDS, PAUSE_FRAMES = Fraction(1, 2), 5
@@ -64,3 +69,33 @@ class Retiming:
     @property
     def _jitter(self) -> Fraction:
         return min(JITTER, 1 / (4 * self.source_rate))
+
+
+def retiming_of(rate: Fraction, factor: int | None, fps: str | None, slow: str | None) -> Retiming:
+    """From what a user typed. With none of the three, the rate is doubled."""
+    wanted, longer = rate_of("--fps", fps), rate_of("--slow", slow) or Fraction(1)
+    if factor is not None and wanted:
+        raise UserError("Give --factor or --fps, not both.")
+    if factor is not None and not 1 <= factor <= MAX_FACTOR:
+        raise UserError(f"--factor must be from 1 to {MAX_FACTOR}.")
+    if longer < 1:
+        raise UserError("--slow says how many times as long the video lasts, so half speed is --slow 2.")
+    if not wanted and not factor:
+        if longer.denominator == 1:
+            factor = longer.numerator if slow else 2
+        else:
+            wanted = rate
+    return Retiming(rate, factor or 1, wanted, longer)
+
+
+def rate_of(flag: str, text: str | None) -> Fraction | None:
+    if text is None:
+        return None
+    try:
+        top, _, bottom = text.partition("/")
+        value = NTSC.get(text) or Fraction(float(top) / float(bottom or 1)).limit_denominator(1001)
+    except (ValueError, ArithmeticError):
+        raise UserError(f"{flag} takes a number, such as 60, 59.94 or 60000/1001, not {text}.") from None
+    if not Fraction(1, 100) <= value <= MAX_FACTOR:
+        raise UserError(f"{flag} must be from 0.01 to {MAX_FACTOR}.")
+    return value

@@ -1,0 +1,47 @@
+"""`frameloom export`"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from ..errors import UserError
+from ..storage import explained, is_local
+from ..uses.options import Json, Model
+from .common import emit, parse
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write a model's weights, configuration, card and lineage as a folder. Every command takes it as MODEL."""
+
+    model: Model
+    folder: tyro.conf.Positional[str | None] = None
+    """A new or empty folder."""
+    output: Annotated[str | None, tyro.conf.arg(aliases=["-o"])] = None
+    """The same, as a flag."""
+    json: Json = False
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "export")
+    given = list(filter(None, (arguments.folder, arguments.output)))
+    if len(given) != 1 or not is_local(given[0]):
+        raise UserError("Name one local folder to write, as in `frameloom export MODEL FOLDER`.")
+    target = Path(given[0]).expanduser()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{target} exists already. Name a new or empty folder.")
+    from ..media.outputs import staged
+    from ..models.folder import read_config
+    from ..tracking.loading import locate
+
+    uri, source = locate(arguments.model)
+    config, files = read_config(source), [file for file in source.iterdir() if file.is_file()]
+    with explained(target), staged(target) as partial:
+        partial.mkdir()
+        for file in files:
+            shutil.copyfile(file, partial / file.name)
+    text = f"Wrote {uri} to {target}. Use it with `frameloom {config.command} {target}`."
+    emit({"model": uri, "output": str(target), "family": config.family}, text, as_json=arguments.json)

@@ -1,0 +1,26 @@
+"""`frameloom generate`, `interpolate`, `animate` and `view`"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from .common import emit, parse
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
+
+
+def main(command: str, argv: list[str]) -> None:
+    use = importlib.import_module(f"..uses.{command}", __package__)
+    arguments = parse(use.Arguments, argv, command)
+
+    def load() -> "VideoModel":
+        from ..tracking.loading import load
+
+        model = load(arguments.model, command=command)
+        from ..models.tensors import tune_host
+
+        tune_host()
+        return model
+
+    done = use.run(arguments, load)
+    emit(done.facts, done.text, as_json=arguments.json)

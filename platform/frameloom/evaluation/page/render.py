@@ -1,0 +1,36 @@
+"""Evaluations as a page."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from ... import __version__
+from ...metrics.intervals import half_width
+from ..evaluate import Evaluation
+from ..lineage import overlap_warning
+from .clips import FULL_ERROR, shown_clips
+from .comparison import compare
+from .curves import colour_of, curves
+
+
+def render(evaluations: Sequence[Evaluation]) -> str:
+    template = jinja2.Template(
+        Path(__file__).with_name("report.html").read_text(encoding="utf-8"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return template.render(
+        evaluations=evaluations,
+        comparisons=compare(evaluations),
+        warnings=[overlap_warning(e.uri, e.overlap, e.trials[0].held_out.split) for e in evaluations if e.overlap],
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom {__version__}",
+        full_error=FULL_ERROR,
+        shown_clips=shown_clips,
+        curves=curves,
+        colour_of=colour_of,
+        half_width=half_width,
+    )

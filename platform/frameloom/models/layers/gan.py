@@ -1,0 +1,35 @@
+"""Adversarial losses. One pass serves both sides: the trainer differentiates each for its own parts only."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..tensors import exact, full_precision
+
+DRIFT, PENALTY = 0.001, 10
+
+
+class Rivals(NamedTuple):
+    generator: Tensor
+    critic: Tensor
+
+
+def least_squares(fake: Tensor, real: Tensor) -> Rivals:
+    """From the critic's verdicts."""
+    return Rivals((1 - fake).square().mean(), ((1 - real).square() + fake.square()).mean())
+
+
+def wasserstein(critic: Callable[[Tensor], Tensor], made: Tensor, truth: Tensor, shares: Tensor) -> Rivals:
+    """With a gradient penalty at pictures that are `shares` true. Three passes, so that batch norm keeps them apart."""
+    fake, real = exact(critic(made)).mean(), exact(critic(truth))
+    mixed = torch.lerp(exact(made.detach()), truth, shares.view(-1, 1, 1, 1).to(truth.dtype))
+    return Rivals(-fake, fake - real.mean() + DRIFT * real.square().mean() + PENALTY * gradient_penalty(critic, mixed))
+
+
+def gradient_penalty(critic: Callable[[Tensor], Tensor], pictures: Tensor) -> Tensor:
+    with full_precision(pictures.device):
+        pictures = pictures.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(critic(pictures).sum(), pictures, create_graph=True)
+    return (slope.flatten(1).norm(dim=1) - 1).square().mean()

@@ -1,0 +1,80 @@
+"""The Video Autoencoder behind the model contract."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...errors import UserError
+from ..contract import Draws, Losses, Scores
+from ..layers.gan import wasserstein
+from ..layers.hub import load_into
+from ..spec import Protocol
+from .config import CRITIC, FROZEN, SCENE, VALIDATION, VideoAEConfig
+from .scoring import score_frames
+from .viewer import Viewer
+from .voxel_scene import Encoder, critic
+
+
+class VideoAutoencoder(Viewer):
+    config: VideoAEConfig
+
+    def __init__(self, config: VideoAEConfig) -> None:
+        super().__init__(config, config.model)
+        if config.model.critic != "none":
+            self.critic = critic(config.model)
+
+    def prepare(self, training_data: Iterable[np.ndarray]) -> None:
+        settings = self.config.model
+        if settings.trunk:
+            if not isinstance(self.scene.encoder, Encoder):
+                raise UserError("Only the `voxels` network starts from a ResNet-50: leave --model.trunk empty.")
+            load_into(self.scene.encoder.trunk, settings.trunk)
+
+    def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        settings, scene, (count, length) = self.config.model, self.scene, clips.shape[:2]
+        frames = clips.flatten(0, 1)
+        # Every frame is encoded once, and all poses come from one batch: from the first frame, then step by step.
+        chained = bool(settings.consistency_weight)
+        sources = torch.cat([clips[:, :1].expand_as(clips), clips[:, 1 : length - 1 if chained else 1]], 1)
+        targets = torch.cat([clips, clips[:, 2 : length if chained else 2]], 1)
+        matrices = scene.between(sources.flatten(0, 1), targets.flatten(0, 1)).unflatten(0, (count, -1))
+        volumes = scene.encoder(frames if chained else clips[:, 0]).unflatten(0, (count, -1)).unbind(1)
+        views = scene.transform(volumes[0], matrices[:, :length])
+        made = scene.renderer(views)
+
+        terms = {"pixel": F.l1_loss(made, frames)}
+        if settings.perceptual_weight:
+            side = self.config.perceptual_size
+            terms["perceptual"] = self.vgg.loss(made, self.vgg.targets(frames, side), side)
+        if chained:
+            carried = [views.unflatten(0, (count, length))[:, 1]]
+            for step in matrices[:, length:].unbind(1):
+                carried.append(scene.move(carried[-1], step))
+            terms["consistency"] = torch.stack([*map(F.l1_loss, carried, volumes[1:])]).mean()
+        others = {}
+        if settings.critic != "none":
+            terms["adversarial"], others[CRITIC] = wasserstein(self.critic, made, frames, draws.uniform(length))
+        total = torch.stack([getattr(settings, f"{name}_weight") * term for name, term in terms.items()]).sum()
+        return Losses({SCENE: total, **others}, terms | others)
+
+    def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
+        vgg = "" if protocol.name == VALIDATION else self.config.vgg
+        scores = score_frames(self._predictions(clips), clips, slice(1, None), vgg)
+        places = torch.stack([cameras[:, :3, 3] for _, cameras in self.scene.tracked(clips.unbind(1))], 1)
+        straight = torch.arange(clips.shape[1], device=clips.device)[:, None].expand_as(places)
+        return scores | {"model": replace(scores["model"], path=places), "straight path": Scores({}, path=straight)}
+
+    def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
+        made = torch.cat([clips[:, :1], self._predictions(clips)["model"]], 1)
+        rows, every = {"truth": clips, "model": made, "copy": clips[:, :1].expand_as(clips)}, -(-clips.shape[1] // 8)
+        return {name: frames[:, ::every] for name, frames in rows.items()}
+
+    def _predictions(self, clips: Tensor) -> dict[str, Tensor]:
+        """Of every frame but the first, which is given."""
+        with self._computing():
+            made = torch.stack(list(self.scene.followed(clips[:, 0], clips.unbind(1))), 1)
+        return {"model": made[:, 1:], "copy": clips[:, :1], FROZEN: made[:, :1]}

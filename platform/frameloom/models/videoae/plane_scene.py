@@ -1,0 +1,124 @@
+"""A scene as four picture planes seen through a pinhole, which a few minutes of training can fill.
+
+A volume's channels are the picture's own colours, a logit that says how much of a pixel lies on the plane, and
+ones, which a move turns into zeros where the source showed nothing. The paper's networks must learn colour,
+projection and pose from nothing; here they are given.
+"""
+
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..layers import voxels
+from ..layers.warp import centres, grid_sample, resize
+from ..tensors import exact
+from .aligner import FOCAL, Aligner
+from .config import SceneConfig
+from .scene import Scene
+
+NEARNESS = (1.75, 1.35, 1.0, 0.55)
+"""Inverse depths, against that of the surface which the aligner follows."""
+COLOURS, CHANNELS = 3, 5
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation)
+    nn.init.kaiming_normal_(layer.weight)
+    return nn.Sequential(layer, nn.LeakyReLU(inplace=True))
+
+
+def silent(inputs: int, outputs: int) -> nn.Conv2d:
+    """A last layer that starts by changing nothing."""
+    layer = nn.Conv2d(inputs, outputs, 3, padding=1)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def composite(volumes: Tensor) -> Tensor:
+    """N×C×H×W: each pixel from the planes that claim it."""
+    return (volumes * volumes[:, COLOURS, None].softmax(2)).sum(2)
+
+
+class Encoder(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.near = nn.Sequential(convolution(COLOURS, width, 2), convolution(width, 2 * width, 2))
+        self.wide = nn.Sequential(*(convolution(2 * width, 2 * width, dilation=gap) for gap in (2, 4)))
+        self.head = silent(2 * width, len(NEARNESS))
+        self.head.bias = nn.Parameter(torch.tensor([2.0 * (nearness == 1) for nearness in NEARNESS]))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        colours = 2 * pictures - 1
+        features = self.near(colours)
+        logits = resize(exact(self.head(features + self.wide(features))), pictures.shape[-2:])[:, :, None]
+        planes = [colours[:, None].expand(-1, len(NEARNESS), -1, -1, -1), logits, torch.ones_like(logits)]
+        return torch.cat(planes, 2).contiguous().transpose(1, 2)
+
+
+class Renderer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fine = convolution(CHANNELS, width, 2)
+        self.coarse = nn.Sequential(
+            convolution(width, 2 * width, 2),
+            convolution(2 * width, 2 * width, dilation=2),
+            convolution(2 * width, width),
+        )
+        self.head = silent(2 * width, 4 * COLOURS)
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        flat = composite(volumes)
+        fine = self.fine(flat.contiguous(memory_format=torch.channels_last))
+        both = torch.cat([fine, F.interpolate(self.coarse(fine), scale_factor=2)], 1)
+        # Only what was not seen is painted. Elsewhere any change is an error, which would silence the network.
+        return (flat[:, :COLOURS] + 1) / 2 + F.pixel_shuffle(self.head(both), 2) * (1 - flat[:, -1:]) / 4
+
+
+class PlaneScene(Scene):
+    channels, pivot = CHANNELS, FOCAL
+
+    def __init__(self, settings: SceneConfig) -> None:
+        super().__init__()
+        self.encoder, self.renderer = Encoder(settings.width), Renderer(settings.width)
+        self.trajectory = Aligner(settings.width // 2)
+
+    def matrix(self, poses: Tensor) -> Tensor:
+        """Every view measures in its own distance to the scene, so a move forward also shrinks the unit."""
+        rigid = voxels.pose_matrix(poses)
+        scale = (FOCAL - rigid[..., 2:3, 3:]) / (FOCAL * rigid[..., 2:3, 2:3])
+        return torch.cat([rigid[..., :3] * scale, rigid[..., 3:]], -1)
+
+    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+        points = voxels.moved(_points(volumes.shape[-1], volumes.device), matrices)
+        return _read(volumes, FOCAL * points[..., :2] / points[..., 2:].clamp(min=0.01))
+
+    def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
+        """Within each plane."""
+        side = volumes.shape[-1]
+        return _read(volumes, (centres(side, side, flow.device).movedim(1, -1) + exact(flow[..., :2]))[:, None])
+
+
+@functools.lru_cache(maxsize=4)
+@torch.inference_mode(False)  # a cached tensor may later meet autograd
+def _points(side: int, device: torch.device) -> Tensor:
+    """D×H×W×3: where each pixel's ray meets each plane."""
+    rays = F.pad(centres(side, side, device)[0].movedim(0, -1), (0, 1), value=FOCAL)
+    return torch.stack([rays / nearness for nearness in NEARNESS])
+
+
+def _read(volumes: Tensor, points: Tensor) -> Tensor:
+    """At N×K×D×H×W×2 points. Colours continue past the border; all else is zero there, which marks the place."""
+    count, views, depth, height, width, _ = points.shape
+    planes, grid = (
+        exact(volumes).transpose(1, 2).flatten(0, 1),
+        points.transpose(1, 2).reshape(-1, views * height, width, 2),
+    )
+    parts = [
+        grid_sample(planes[:, :COLOURS], grid, mode="bicubic", padding="border", corners=False),
+        grid_sample(planes[:, COLOURS:], grid, padding="zeros", corners=False),
+    ]
+    parts = [part.view(count, depth, -1, views, height, width).movedim(3, 1) for part in parts]
+    return torch.cat(parts, 3).flatten(0, 1).transpose(1, 2)

@@ -1,0 +1,71 @@
+"""What both networks offer: a picture to a volume, a pair to a pose, and a moved volume to a picture."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ..tensors import full_precision
+
+ANCHOR_EVERY = 12
+
+
+class Scene(nn.Module, ABC):
+    encoder: nn.Module
+    """N×3×H×W in [0, 1] to N volumes."""
+    trajectory: nn.Module
+    """Two such batches, the source first, to N×6 poses."""
+    renderer: nn.Module
+    """N volumes to pictures, not clamped."""
+    channels: int
+    pivot: float
+    """How far the scene's middle lies ahead of the point that a pose turns about."""
+
+    @abstractmethod
+    def matrix(self, poses: Tensor) -> Tensor:
+        """…×6 to …×4×4."""
+
+    @abstractmethod
+    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+        """N volumes under N×K×4×4 matrices, as N·K volumes."""
+
+    @abstractmethod
+    def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
+        """The volumes read at u + flow(u). `flow` is N×D×H×W×3."""
+
+    def move(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+        """`transform` with one matrix for each volume."""
+        return self.transform(volumes, matrices[:, None])
+
+    def between(self, source: Tensor, target: Tensor) -> Tensor:
+        return self.matrix(self.trajectory(source, target))
+
+    def step(self, source: Tensor, target: Tensor) -> Tensor:
+        """`between`, less what the network gives for two equal frames."""
+        still, moving = self.between(torch.cat([source, source]), torch.cat([source, target])).double().chunk(2)
+        return torch.linalg.solve_ex(still, moving).result
+
+    def picture(self, volumes: Tensor) -> Tensor:
+        return self.renderer(volumes).float().clamp(0, 1)
+
+    def followed(self, pictures: Tensor, driver: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The pictures, seen as the driver's camera moves. Every twelfth prediction becomes the new source."""
+        volumes, anchor = self.encoder(pictures), None
+        for number, frames in enumerate(driver):
+            anchor = frames if anchor is None else anchor
+            yield (made := self.picture(self.move(volumes, self.between(anchor, frames))))
+            if number and number % ANCHOR_EVERY == 0:
+                volumes, anchor = self.encoder(made), frames
+
+    def tracked(self, frames: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each batch of frames with its N×4×4 float64 cameras, which take its points to the first frame's."""
+        before: tuple[Tensor, Tensor] | None = None
+        for now in frames:
+            if before is None:
+                cameras = torch.eye(4, dtype=torch.float64, device=now.device).expand(len(now), 4, 4)
+            else:
+                step = self.step(before[0], now)
+                with full_precision(now.device):
+                    cameras = before[1] @ step
+            yield (before := (now, cameras))

@@ -1,0 +1,92 @@
+"""The paper's networks. At width 64 they have its sizes."""
+
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..layers import voxels
+from ..layers.norms import TeamBatchNorm
+from ..layers.resnet import ResNet50
+from ..tensors import exact, full_precision
+from .config import SceneConfig, VideoAEModelConfig
+from .scene import Scene
+
+DEPTH = 32
+
+
+class Encoder(nn.Module):
+    def __init__(self, width: int, blocks: tuple[int, ...]) -> None:
+        super().__init__()
+        self.trunk = ResNet50(width, blocks, last_stride=1)
+        self.up1 = nn.ConvTranspose3d(4 * width, 2 * width, 4, 2, 1)
+        self.up2 = nn.ConvTranspose3d(2 * width, width // 2, 4, 2, 1)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        lifted = self.trunk(pictures).unflatten(1, (-1, DEPTH // 4)).contiguous(memory_format=torch.channels_last_3d)
+        return F.leaky_relu_(self.up2(F.leaky_relu_(self.up1(lifted))))
+
+
+class Trajectory(nn.Module):
+    def __init__(self, settings: SceneConfig) -> None:
+        super().__init__()
+        widths = [6, *(max(4, settings.width * quarters // 4) for quarters in (1, 2, 4, 8, 16, 16, 16))]
+        self.layers = nn.Sequential()
+        for kernel, (inputs, outputs) in zip((7, 5, 3, 3, 3, 3, 3), pairwise(widths), strict=True):
+            self.layers.extend([nn.Conv2d(inputs, outputs, kernel, 2, kernel // 2), nn.ReLU(inplace=True)])
+        self.head = nn.Conv2d(widths[-1], 6, 1)
+        self.scales = settings.rotation_scale, settings.shift_scale
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        with full_precision(source.device):  # poses start near 0.01, and this network is a hundredth of the work
+            turn, shift = self.head(self.layers(exact(torch.cat([source, target], 1)))).mean((2, 3)).chunk(2, 1)
+        return torch.cat([turn * self.scales[0], shift * self.scales[1]], 1)
+
+
+class Renderer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.refine1 = nn.Conv3d(width // 2, width, 3, padding=1)
+        self.refine2 = nn.Conv3d(width, width, 3, padding=1)
+        self.mix = nn.Conv2d(DEPTH * width, 8 * width, 1)
+        self.up1 = nn.ConvTranspose2d(8 * width, 4 * width, 4, 2, 1)
+        self.up2 = nn.ConvTranspose2d(4 * width, width, 4, 2, 1)
+        self.out = nn.ConvTranspose2d(width, 3, 3, 1, 1)
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        refined = F.leaky_relu_(self.refine2(F.leaky_relu_(self.refine1(volumes))))
+        folded = refined.permute(0, 3, 4, 1, 2).flatten(3).movedim(-1, 1)
+        return self.out(F.leaky_relu_(self.up2(F.leaky_relu_(self.up1(F.leaky_relu_(self.mix(folded)))))))
+
+
+class VoxelScene(Scene):
+    pivot = 0.0
+
+    def __init__(self, settings: SceneConfig) -> None:
+        super().__init__()
+        self.channels = settings.width // 2
+        self.encoder = Encoder(settings.width, settings.blocks)
+        self.trajectory, self.renderer = Trajectory(settings), Renderer(settings.width)
+
+    def matrix(self, poses: Tensor) -> Tensor:
+        return voxels.pose_matrix(poses)
+
+    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+        return voxels.transform(volumes, matrices)
+
+    def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
+        return voxels.displace(volumes, flow)
+
+
+def critic(settings: VideoAEModelConfig) -> nn.Module:
+    """One verdict a picture. It has a strided layer less for each halving of 256 px."""
+    halvings = min(6, settings.size.bit_length() - 3)
+    widths = [3, *(settings.width * factor for factor in (1, 2, 2, 2, 4, 8)[:halvings])]
+    layers = nn.Sequential()
+    for level, (inputs, outputs) in enumerate(pairwise(widths)):
+        layers.append(nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False))
+        if level >= 2:
+            layers.append(TeamBatchNorm(outputs) if settings.critic == "batch" else nn.GroupNorm(outputs, outputs))
+        layers.append(nn.LeakyReLU(0.2))
+    return layers.append(nn.Conv2d(widths[-1], 1, settings.size >> halvings, bias=False))

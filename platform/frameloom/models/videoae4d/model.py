@@ -1,0 +1,189 @@
+"""The 4D Video Autoencoder behind the model contract."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...errors import UserError
+from ..contract import Draws, Losses, Scores, VideoModel
+from ..pictures import between_ends
+from ..spec import Protocol
+from ..videoae import paths
+from ..videoae.config import VALIDATION
+from ..videoae.scene import ANCHOR_EVERY
+from ..videoae.scoring import score_frames
+from ..videoae.viewer import Viewer
+from .config import FLOW, PHASES, RECONSTRUCTION, VideoAE4DConfig
+from .losses import saliency, weighted_errors
+from .plane_flow import PlaneCorrection, PlaneFlow
+from .voxel_flow import VoxelCorrection, VoxelFlow
+
+
+class Change(NamedTuple):
+    """All that is computed once for a pair of frames."""
+
+    volume: Tensor
+    """The first frame's."""
+    pose: Tensor
+    flow: Tensor
+
+
+class VideoAutoencoder4D(Viewer):
+    config: VideoAE4DConfig
+
+    def __init__(self, config: VideoAE4DConfig) -> None:
+        super().__init__(config, config.base)
+        is_voxels, channels = config.base.network == "voxels", self.scene.channels
+        self.flow = VoxelFlow(channels) if is_voxels else PlaneFlow()
+        self.correction = VoxelCorrection(channels) if is_voxels else PlaneCorrection()
+
+    def prepare(self, training_data: Iterable[np.ndarray]) -> None:
+        raise UserError("This model is built on a trained videoae model: give --init-from models:/NAME/latest.")
+
+    def start_from(self, other: VideoModel) -> None:
+        if isinstance(other, VideoAutoencoder4D):
+            super().start_from(other)
+        else:
+            self.scene.load_state_dict(other.get_submodule("scene").state_dict())
+
+    def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        settings, scene, length = self.config.model, self.scene, clips.shape[1]
+        phase = PHASES[draws.key[-1] % len(PHASES)] if settings.phases and settings.rung >= 3 else None
+        frames = (clips.flip(1) if phase == "backwards" else clips).unbind(1)
+        # The frozen base costs far more than the flow, so each frame's part is computed once, and only if needed.
+        volume = functools.cache(lambda i: scene.encoder(frames[i]))
+        pose = functools.cache(lambda i, j: scene.trajectory(frames[i], frames[j]))
+        seen = functools.cache(lambda i, j: scene.move(volume(i), scene.matrix(pose(i, j))))
+
+        errors: dict[str, list[Tensor]] = defaultdict(list)
+        if phase in (None, "pairs"):
+            drawn = draws.shared.choice(length**2, settings.pairs, replace=False).tolist()
+            for j, pairs in groupby(sorted(divmod(number, length) for number in drawn), lambda pair: pair[0]):
+                target = seen(j, j)
+                moves = [(seen(i, j), self.flow(seen(i, j), target)) for _, i in pairs]
+                self._compare(moves, target, frames[j], 1 / settings.pairs, errors)
+        if settings.rung >= 3 and phase != "pairs":
+            for i in range(length - 2):
+                if settings.middle_pose == "true":
+                    source = seen(i, i + 1)
+                else:
+                    source = scene.move(volume(i), scene.matrix(pose(i, i + 2) / 2))
+                move = source, self.flow(seen(i, i + 2), volume(i + 2)) / 2
+                self._compare([move], volume(i + 1), frames[i + 1], 1 / (length - 2), errors)
+        terms = {name: torch.stack(values).sum() for name, values in errors.items()}
+        total = torch.stack([getattr(settings, f"{name}_weight") * term for name, term in terms.items()]).sum()
+        return Losses({FLOW: total}, terms)
+
+    def _compare(
+        self,
+        moves: Sequence[tuple[Tensor, Tensor]],
+        target: Tensor,
+        picture: Tensor,
+        share: float,
+        errors: dict[str, list[Tensor]],
+    ) -> None:
+        """Scores each volume and flow against one target, before and after correction."""
+        settings, scene, side = self.config.model, self.scene, self.config.perceptual_size
+        influence = saliency(scene.renderer, target) if settings.rung >= 2 else None
+        features = self.vgg.targets(picture, side) if settings.rung == 5 and settings.perceptual_weight else None
+        for source, flow in moves:
+            warped = scene.displace(source, flow)
+            for made in [warped, self.correction(warped, flow)] if settings.rung >= 4 else [warped]:
+                if influence is None:
+                    errors["l1"].append(share * F.l1_loss(made, target))
+                    continue
+                both = settings.saliency == "both"
+                weights = torch.maximum(influence, saliency(scene.renderer, made)) if both else influence
+                for name, error in zip(("cosine", "l1"), weighted_errors(made, target, weights), strict=True):
+                    errors[name].append(share * error)
+                if features:
+                    errors["perceptual"].append(share * self.vgg.loss(scene.renderer(made), features, side))
+
+    def change(self, first: Tensor, last: Tensor, volumes: Sequence[Tensor] = ()) -> Change:
+        """`volumes` are the two frames' own, if they are known."""
+        scene = self.scene
+        source, target = volumes or scene.encoder(torch.cat([first, last])).chunk(2)
+        pose, still = scene.trajectory(torch.cat([first, last]), torch.cat([last, last])).chunk(2)
+        flow = self.flow(scene.move(source, scene.matrix(pose)), scene.move(target, scene.matrix(still)))
+        return Change(source, pose, flow)
+
+    def static(self, change: Change, time: float) -> Tensor:
+        """The volume at a time from 0 to 1, were the camera all that moved. This is M0."""
+        return self.scene.move(change.volume, self.scene.matrix(time * change.pose))
+
+    def moment(self, change: Change, time: float) -> Tensor:
+        warped = self.scene.displace(self.static(change, time), flow := time * change.flow)
+        return self.correction(warped, flow) if self.config.model.rung >= 4 else warped
+
+    def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
+        vgg, rebuild = "" if protocol.name == VALIDATION else self.config.vgg, protocol.name == RECONSTRUCTION
+        return score_frames(self._predictions(clips, rebuild), clips, slice(1, None if rebuild else -1), vgg)
+
+    def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
+        made = self._predictions(clips, rebuild=False)
+        return {"truth": clips} | {name: between_ends(clips, made[name]) for name in ("model", "M0", "blend")}
+
+    def _predictions(self, clips: Tensor, rebuild: bool) -> dict[str, Tensor]:
+        """Each inner frame from its two neighbours or, to `rebuild`, each later frame from itself and its anchor."""
+        scene, frames, rows = self.scene, clips.unbind(1), defaultdict(list)
+        volume = functools.lru_cache(4)(lambda i: scene.encoder(frames[i]))
+        with self._computing():
+            for at in range(1, len(frames) - (not rebuild)):
+                a, b, time = ((at - 1) // ANCHOR_EVERY * ANCHOR_EVERY, at, 1.0) if rebuild else (at - 1, at + 1, 0.5)
+                change = self.change(frames[a], frames[b], (volume(a), volume(b)))
+                volumes = {"model": self.moment(change, time), "M0": self.static(change, time), "ceiling": volume(at)}
+                made = {name: scene.picture(own) for name, own in volumes.items()} | {"repeat": frames[a]}
+                for name, picture in (made if rebuild else made | {"blend": (frames[a] + frames[b]) / 2}).items():
+                    rows[name].append(picture)
+        return {name: torch.stack(pictures, 1) for name, pictures in rows.items()}
+
+    @torch.inference_mode()
+    def at(
+        self,
+        video: Iterable[np.ndarray],
+        times: Sequence[float],
+        path: str | np.ndarray | None = None,
+        *,
+        frames: int | None = None,
+        amount: float = paths.AMOUNT,
+    ) -> Iterator[np.ndarray]:
+        """Moments of a video, in frames: 0.5 lies between its first two. One time with a `path` is bullet time.
+
+        With `frames` or a `path`, time passes evenly through `times` while the camera moves.
+        """
+        if not len(times) or not all(math.isfinite(time) and time >= 0 for time in times):
+            raise UserError(f"Give one or more times from 0 on, not {list(times)}.")
+        count = (len(times) if path is None else paths.FRAMES) if frames is None else frames
+        matrices = self._matrices(self._poses("still" if path is None else path, count, amount))
+        moments = np.interp(np.linspace(0, len(times) - 1, len(matrices)), range(len(times)), times).tolist()
+        needed = {index for time in moments for index in (math.floor(time), math.ceil(time))}
+        kept = {i: self._picture(frame) for i, frame in enumerate(islice(video, max(needed) + 1)) if i in needed}
+        if max(needed) not in kept:
+            raise UserError(f"The video ends before the time {max(moments):g}. Its first frame is at 0, the next at 1.")
+        change = functools.lru_cache(1)(lambda i, j: self.change(kept[i], kept[j]))
+        for time, rows in groupby(range(len(moments)), moments.__getitem__):
+            with self._computing():
+                volume = self.moment(change(math.floor(time), math.ceil(time)), time % 1)
+            if path is None:
+                yield from self._delivered(self.scene.picture(volume) for _ in rows)
+            else:
+                yield from self._rendered(volume, matrices[list(rows)])
+
+    def _modes(self, frames: np.ndarray, options: Mapping[str, Any]) -> dict[str, Iterator[np.ndarray]]:
+        path = None if isinstance(options["path"], str) and not options["path"] else options["path"]
+        moments = self.at(
+            frames, list(options["times"]), path, frames=options["frames"] or None, amount=options["amount"]
+        )
+        return super()._modes(frames, options) | {"time": moments}
+
+    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        inputs, params = super().example()
+        return inputs, params | {"mode": "time", "times": [0.5]}

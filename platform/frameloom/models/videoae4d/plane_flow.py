@@ -1,0 +1,65 @@
+"""Flow and correction for a scene of planes. Flow from matching costs, coarse to fine, is learned in minutes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..layers.warp import resize, resize_motion, warp
+from ..tensors import exact
+from ..videoae.plane_scene import COLOURS, NEARNESS, composite, convolution, silent
+
+SHRINKS, REACH, WIDTH = (4, 2, 2), 2, 32
+CANDIDATES = (2 * REACH + 1) ** 2
+
+
+class PlaneFlow(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.levels = nn.ModuleList(
+            nn.Sequential(
+                convolution(CANDIDATES + 2 * COLOURS + 4, WIDTH),
+                convolution(WIDTH, WIDTH, dilation=2),
+                silent(WIDTH, 2),
+            )
+            for _ in SHRINKS
+        )
+
+    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+        """N×D×H×W×3. All planes share one motion, and nothing moves between them."""
+        a, z = (composite(volumes)[:, :COLOURS].float() for volumes in (source, target))
+        side = a.shape[-1]
+        motion = a.new_zeros(len(a), 2, side // SHRINKS[0], side // SHRINKS[0])
+        for shrink, level in zip(SHRINKS, self.levels, strict=True):
+            motion = resize_motion(motion, (side // shrink,) * 2)
+            with torch.no_grad():
+                evidence = _evidence(warp(a, resize_motion(motion, (side, side))), z, shrink)
+            features = torch.cat([evidence, motion], 1).contiguous(memory_format=torch.channels_last)
+            motion = motion + exact(level(features.to(source.dtype)))
+        flow = resize(motion * (2 / motion.shape[-1]), (side, side)).movedim(1, -1)
+        return F.pad(flow, (0, 1))[:, None].expand(-1, len(NEARNESS), -1, -1, -1)
+
+
+def _evidence(source: Tensor, target: Tensor, shrink: int) -> Tensor:
+    """How well each nearby shift fits, the best guess among them, and the pictures."""
+    source, target = F.avg_pool2d(source, shrink), F.avg_pool2d(target, shrink)
+    side, span = source.shape[-1], 2 * REACH + 1
+    shifted = F.pad(source, (REACH,) * 4, "replicate").contiguous().unfold(2, side, 1).unfold(3, side, 1)
+    costs = (shifted - target.contiguous()[:, :, None, None]).abs_().sum(1).flatten(1, 2)
+    costs = F.avg_pool2d(costs.contiguous(memory_format=torch.channels_last), 3, 1, 1, count_include_pad=False)
+    fit = 1 - costs / (costs.mean(1, keepdim=True) + 0.02)
+    belief, offsets = (12 * fit).softmax(1).unflatten(1, (span, span)), torch.arange(span, device=fit.device) - REACH
+    guess = [(belief.sum(axis) * offsets[:, None, None]).sum(1, keepdim=True) for axis in (1, 2)]
+    return torch.cat([fit, *guess, target, 4 * (source - target)], 1)
+
+
+class PlaneCorrection(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(convolution(4 * (COLOURS + 2), WIDTH), silent(WIDTH, 4 * COLOURS))
+
+    def forward(self, volumes: Tensor, flow: Tensor) -> Tensor:
+        """Changes the colours of all planes alike."""
+        pixels = flow[:, 0, ..., :2].movedim(-1, 1) * (volumes.shape[-1] / 4)
+        seen = F.pixel_unshuffle(torch.cat([composite(volumes)[:, :COLOURS], pixels], 1), 2)
+        change = F.pixel_shuffle(self.layers(seen.contiguous(memory_format=torch.channels_last)), 2) / 8
+        return volumes + F.pad(change, (0, 0, 0, 0, 0, volumes.shape[1] - COLOURS))[:, :, None]

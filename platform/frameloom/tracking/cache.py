@@ -1,0 +1,56 @@
+"""This machine's copies of registered models. A copy is used only while its weights have the registered checksum."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..config import home
+from ..errors import UserError
+from ..models.folder import WEIGHTS
+from ..storage import explained
+
+MODEL_FOLDER = "artifacts/model"
+"""Where the model's own folder lies inside MLflow's."""
+KEEP = 32
+
+
+def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path]) -> Path:
+    """`download` fetches the model's folder into a scratch one, and says where it is."""
+    if source.startswith("file:"):
+        from urllib.request import url2pathname
+
+        folder = Path(url2pathname(source.removeprefix("file:").removeprefix("//")), MODEL_FOLDER)
+    else:
+        folder = _copy(hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24], sha256, download)
+    if not _holds(folder, sha256):
+        raise UserError(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
+    return folder
+
+
+def _copy(key: str, sha256: str, download: Callable[[Path], Path]) -> Path:
+    folder = (cache := home() / "cache" / "models") / key
+    with explained(cache):
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / ".lock"):
+            if not _holds(folder, sha256):
+                with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+                    fetched = download(Path(scratch))
+                    shutil.rmtree(folder, ignore_errors=True)
+                    fetched.rename(folder)
+            os.utime(folder)
+            for old in sorted(cache.glob("[!.]*"), key=os.path.getmtime)[:-KEEP]:
+                shutil.rmtree(old)
+    return folder
+
+
+def _holds(folder: Path, sha256: str) -> bool:
+    try:
+        with (folder / WEIGHTS).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+    except FileNotFoundError:
+        return False

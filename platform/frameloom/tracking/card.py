@@ -1,0 +1,49 @@
+"""A model's card: what it is, where it came from, how it scored and how to call it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
+
+CARD = "README.md"
+FACTS = {
+    "preset": "Preset",
+    "step": "Steps",
+    "dataset": "Dataset",
+    "sources": "Source videos trained on",
+    "base": "Started from",
+    "code_version": "Code",
+    "run_id": "MLflow run",
+    "weights_sha256": "SHA-256 of the weights",
+}
+
+
+def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> str:
+    config, (inputs, params) = model.config, model.example()
+    count = sum(parameter.numel() for parameter in model.parameters())
+    facts = [f"| {title} | {_code(lineage[key])} |" for key, title in FACTS.items() if key in lineage]
+    metric = config.objective().metric
+    scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
+    arrays = ", ".join(f"`{key}` ({array.dtype}, such as {array.shape})" for key, array in inputs.items())
+    return "\n".join(
+        [
+            f"# {name}",
+            f"\nA Frameloom `{config.family}` model of {count:,} parameters.\n",
+            "| | |\n|---|---|",
+            *facts,
+            "\n## Validation\n",
+            *([f"| | {metric} |\n|---|---|", *scores] if scores else ["The dataset had no usable `val` clips."]),
+            "\nIt has been measured only on footage like its own. `frameloom evaluate` scores it on yours.",
+            "\n## Use\n",
+            f"`frameloom {config.command} MODEL ...`, `frameloom.load_model(MODEL)`, or for a registered version "
+            "`mlflow.pyfunc.load_model(MODEL).predict(inputs, params)`.\n",
+            f"- Inputs: {arrays}.",
+            f"- Parameters, with their defaults: {', '.join(f'`{key}={value!r}`' for key, value in params.items())}.\n",
+        ]
+    )
+
+
+def _code(value: object) -> str:
+    """A path stays text in Markdown."""
+    return "`" + " ".join(str(value).replace("`", "'").replace("|", "\\|").splitlines()) + "`"

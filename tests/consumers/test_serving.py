@@ -1,0 +1,129 @@
+import io
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import requests
+from fastapi.testclient import TestClient
+
+import frameloom
+from frameloom.media import limits
+from frameloom.media.writer import write_clip, write_image
+from frameloom.serving.app import Limits, make_app
+from support.browser import browser_page
+from support.commands import FRAMELOOM, clean_environment, descendants, started
+from support.servers import free_ports
+
+
+@pytest.fixture
+def client(shelf, monkeypatch):
+    write_image("huge.png", np.zeros((200, 200, 3), np.uint8))
+    write_clip("long.mp4", np.zeros((50, 16, 16, 3), np.uint8), 25)
+    Path("heavy.bin").write_bytes(bytes(2**20 + 1))
+    Path("list.m3u8").write_text(
+        f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{shelf.folder}/clip.mp4\n#EXT-X-ENDLIST\n"
+    )
+    monkeypatch.setattr(limits, "caps", None)  # so that they are lifted afterwards
+    return lambda name: TestClient(
+        make_app(name, frameloom.load_model(f"models:/{name}/1"), Limits(2**20, 40, 128**2, 2))
+    )
+
+
+def post(client, endpoint, files, **fields):
+    uploads = [(field, (name, Path(name).read_bytes())) for field, name in (pair.split("=") for pair in files.split())]
+    return client.post(endpoint, files=uploads, data=fields)
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "fields"),
+    [
+        ("generate p2p a64.png b64.png --frames 5", "points=a64.png points=b64.png", {"frames": 5}),
+        ("interpolate bmbc clip.mp4 --factor 3", "input=clip.mp4", {"factor": 3}),
+        ("animate monkeynet a64.png clip.mp4 --clamp", "still=a64.png driver=clip.mp4", {"clamp": True}),
+        ("view videoae a64.png --follow clip.mp4", "input=a64.png follow=clip.mp4", {}),
+        ("view videoae4d clip.mp4 --time 0.5 1.5", "input=clip.mp4", {"time": [0.5, 1.5]}),
+    ],
+)
+def test_every_family_answers_what_its_command_writes(client, cli, words, files, fields):
+    command, name, *rest = words.split()
+    cli.json(command, f"models:/{name}/1", *rest, "-o", "out.npy")
+    answer = post(server := client(name), f"/{command}", files, format="npy", **fields)
+    np.testing.assert_array_equal(np.load(io.BytesIO(answer.content)), np.load("out.npy"))
+    assert f"/{command}" in server.get("/openapi.json").json()["paths"]
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "fields", "status", "message"),
+    [
+        ("p2p", "points=a64.png", {}, 400, "at least two"),
+        ("p2p", "points=a64.png points=data/LATEST", {}, 400, "Cannot use points-2"),
+        ("p2p", "points=a64.png points=huge.png", {}, 413, "200×200"),
+        ("p2p", "points=a64.png points=heavy.bin", {}, 413, "1 MiB"),
+        ("p2p", "points=a64.png points=b64.png", {"samples": 10**9}, 413, "40 frames"),
+        ("p2p", "points=a64.png points=b64.png", {"frames": "many"}, 422, "frames"),
+        ("p2p", "points=a64.png points=b64.png", {"output": "x.mp4"}, 422, "output"),
+        ("p2p", "picture=a64.png", {}, 422, "points: Field required"),
+        ("bmbc", "input=long.mp4", {}, 413, "40 frames"),
+        ("bmbc", "input=clip.mp4", {"factor": 1000}, 413, "40 frames"),
+        ("bmbc", "input=clip.mp4", {"factor": 2, "fps": "60"}, 400, "Give factor or fps"),
+        ("bmbc", "input=list.m3u8", {}, 400, "Cannot use input.m3u8"),
+        ("videoae", "input=long.mp4", {"stabilise": True}, 413, "40 frames"),
+        ("videoae", "input=a64.png", {"follow": "clip.mp4"}, 422, "follow"),
+        ("videoae", "input=a64.png", {"frames": 5000}, 413, "40 frames"),
+    ],
+)
+def test_bad_input_gets_its_cause_and_none_of_the_servers_paths(client, name, files, fields, status, message):
+    server = client(name)
+    answer = post(server, server.get("/health").json()["endpoint"], files, **fields)
+    assert (answer.status_code, message in answer.json()["detail"]) == (status, True), answer.text
+    assert "/tmp" not in answer.text
+
+
+def test_an_upload_that_states_no_length_is_capped_too(client):
+    def body():
+        yield b'--x\r\nContent-Disposition: form-data; name="input"; filename="a"\r\n\r\n'
+        yield from [bytes(2**19)] * 3
+
+    answer = client("bmbc").post(
+        "/interpolate", content=body(), headers={"Content-Type": "multipart/form-data; boundary=x"}
+    )
+    assert answer.status_code == 413
+
+
+def test_on_ray_serve_it_stays_on_loopback_sheds_load_has_a_page_and_stops_cleanly(shelf):
+    [port] = free_ports(1)
+    command = [*FRAMELOOM, "serve", "models:/p2p/1", "--port", port, "--queue", 1, "--json"]
+    with started(command, env=clean_environment(shelf.home)) as process:
+        about, family = json.loads(process.stdout.readline() or process.stderr.read()), descendants(process)
+        hosts = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
+        assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"} and hosts
+
+        def ask(_):
+            return post(requests, about["endpoint"], "points=a64.png points=b64.png", frames=600).status_code
+
+        with ThreadPoolExecutor(12) as pool:
+            asked = pool.map(ask, range(12))
+            assert requests.get(f"{about['url']}/health", timeout=20).json()["status"] == "ok"
+            assert set(asked) == {200, 503}
+
+        with browser_page() as page:
+            page.goto(about["url"])
+            page.set_input_files("[name=points]", ["a64.png"])
+            page.click("button")
+            page.wait_for_selector(".refused:has-text('at least two')")
+            page.set_input_files("[name=points]", ["a64.png", "b64.png"])
+            page.click("button")
+            page.wait_for_function("document.querySelector('video')?.videoWidth === 64")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0
+    assert [p for p in psutil.wait_procs(family, 20)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_port_that_is_taken_is_refused(shelf, cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Cannot listen" in cli.refusal("serve", "models:/p2p/1", "--port", taken.getsockname()[1])
