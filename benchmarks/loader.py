@@ -36,8 +36,8 @@ from frameloom.datasets.synthetic import write_arrays
 from frameloom.media.reader import open_video
 from frameloom.storage import open_url
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.servers import seaweedfs
+sys.path.append(str(Path(__file__).parents[1] / "infra"))
+from services import seaweedfs
 
 FRAMES_PER_VIDEO = 160
 TUNED = {"tune": "fastdecode,zerolatency", "bf": "0", "x264-params": "scenecut=0:sliced-threads=0"}

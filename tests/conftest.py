@@ -46,8 +46,10 @@ def shared():
 
 @pytest.fixture(scope="session")
 def s3_server(private_home, tmp_path_factory):
-    from support.servers import seaweedfs
+    from services import find_weed, seaweedfs
 
+    if not find_weed():
+        pytest.skip("SeaweedFS is missing: `make test` fetches it where micromamba is installed")
     with seaweedfs(tmp_path_factory.mktemp("s3")) as variables:
         yield variables
 

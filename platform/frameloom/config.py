@@ -5,6 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from .errors import UserError
+
 
 class Config(BaseModel):
     """Frozen and strict, so that a mistyped key is an error. A field's docstring is its help text."""
@@ -22,6 +24,14 @@ def home() -> Path:
 def storage_root() -> str:
     """The path or URL under which checkpoints and the demo's data go."""
     return (os.environ.get("FRAMELOOM_STORAGE") or str(home())).rstrip("/")
+
+
+def threads(*limits: int | None) -> int:
+    """CPU threads to compute on: FRAMELOOM_THREADS, or else the least of `limits` and of this process's cores."""
+    if not (asked := os.environ.get("FRAMELOOM_THREADS") or "0").isdecimal():
+        raise UserError("FRAMELOOM_THREADS must be a whole number.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(asked) or min(filter(None, (*limits, cores)), default=1)
 
 
 def _lasting_folder() -> Path:

@@ -1,7 +1,6 @@
 """Paths and URLs: opening them, writing to them whole, and telling a user why they failed."""
 
 import contextlib
-import functools
 import os
 import re
 import uuid
@@ -14,9 +13,9 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from .errors import UserError
+from .patience import patience
 
-CONNECT_SECONDS = 3
-READ_SECONDS = 10
+PARTIAL = ".partial"
 _SCHEME = re.compile(r"([a-z][a-z0-9+]*)://")
 
 
@@ -39,31 +38,20 @@ def is_local(url: str | os.PathLike[str]) -> bool:
 
 
 def open_url(url: str | os.PathLike[str]) -> tuple[AbstractFileSystem, str]:
-    """A file system that fails soon and never trusts an old listing, and the path within it."""
+    """A file system that never trusts an old listing, and the path within it."""
     url = absolute_url(url)
     if is_local(url):
         return LocalFileSystem(auto_mkdir=True), url
     scheme, _, rest = url.partition("://")
     if scheme in ("s3", "s3a"):
-        return _s3(os.getpid(), tuple(sorted(pair for pair in os.environ.items() if pair[0].startswith("AWS_")))), rest
+        from .s3 import client
+
+        variables = tuple(sorted(pair for pair in os.environ.items() if pair[0].startswith("AWS_")))
+        return client(os.getpid(), variables, patience() > 0), rest
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise UserError(f"Cannot open {url}: {error}") from None
-
-
-@functools.lru_cache(maxsize=4)
-def _s3(pid: int, variables: tuple[tuple[str, str], ...]) -> AbstractFileSystem:
-    """One client for each process and set of AWS variables."""
-    config = {
-        "connect_timeout": CONNECT_SECONDS,
-        "read_timeout": READ_SECONDS,
-        "max_pool_connections": 32,
-        "retries": {"mode": "standard", "total_max_attempts": 3},
-    }
-    fs = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
-    fs.retries = 1  # s3fs would multiply botocore's attempts by five
-    return fs
 
 
 @contextlib.contextmanager
@@ -107,7 +95,7 @@ def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:
         return
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         with partial.open("wb") as file:
             file.write(data)

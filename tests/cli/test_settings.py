@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from frameloom.cli.main import COMMANDS
-from support.servers import ROOT, free_ports
+from services import ROOT, free_ports
 
 YAML = "steps: 7\nlr: 1e-4\nmodel:\n  beta: 2e-5\n  alpha_cpc: 10\n"
 
@@ -109,3 +109,12 @@ sys.exit(" ".join({{"torch", "ray", "mlflow", "av", "numpy"}} & sys.modules.keys
 def test_the_source_root_is_no_package():
     """It would hide the standard library's `platform`."""
     assert not (ROOT / "platform" / "__init__.py").exists()
+
+
+def test_bench_relates_supply_to_demand_for_each_stage(cli, data):
+    result = cli.json("bench", "monkeynet-tiny", "--data", data, "--seconds", 0.05, "--batch-size", 2)
+    first, second = result["stages"]
+    assert (first["stage"], second["stage"]) == ("animator", "predictor")
+    assert first["cores_per_trainer"] == pytest.approx(first["consumed"] / first["supplied"])
+    assert first["megabytes_per_second"] == pytest.approx(first["consumed"] * 2 * 32 * 32 * 3 / 1e6)
+    assert "too small" in cli.refusal("bench", "videoae-realestate10k", "--data", data)

@@ -14,6 +14,7 @@ import pytest
 
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip, write_image
+from services import ROOT, free_ports, wait_until
 from support.commands import (
     FRAMELOOM,
     clean_environment,
@@ -23,7 +24,6 @@ from support.commands import (
     run_json,
     started,
 )
-from support.servers import ROOT, free_ports, wait_until
 
 RAY = ["-m", "ray.scripts.scripts"]
 

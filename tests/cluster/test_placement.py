@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frameloom.cluster.placement import most_workers, plan
+from frameloom.cluster.crew import Crew
+from frameloom.cluster.placement import away_from_gpus, most_workers, plan
 from frameloom.cluster.runtime import Cluster, Machine
 from frameloom.errors import UserError
 
@@ -29,3 +30,23 @@ def test_gpus_are_used_without_being_asked_for_and_limit_the_workers():
     assert plan(cluster, 4).resources == {"CPU": 1, "GPU": 1}
     with pytest.raises(UserError, match=r"5 workers do not fit: 72 CPUs, 4 GPUs .* at most 4"):
         plan(cluster, 5)
+
+
+def test_data_tasks_avoid_gpu_nodes_only_where_there_are_others():
+    head, cpu, gpu = Machine(0, 0, MEMORY, "a"), Machine(8, 0, MEMORY, "b"), Machine(8, 1, MEMORY, "c")
+    assert away_from_gpus(Cluster((head, cpu, gpu)))["label_selector"] == {"ray.io/node-id": "!in(c)"}
+    assert away_from_gpus(Cluster((head, gpu))) == away_from_gpus(Cluster((head, cpu))) == {}
+
+
+def test_gpus_that_an_autoscaler_may_add_count():
+    cluster = Cluster((Machine(8, 0, MEMORY),), spare_gpus=4)
+    assert (plan(cluster, 4).gpus, plan(cluster, 4).multi_node) == (1, True)
+    with pytest.raises(UserError, match="at most 4"):
+        plan(cluster, 5)
+
+
+def test_workers_are_a_number_or_a_range():
+    assert (Crew.parse("3"), Crew.parse(" 2 : 8 ")) == (Crew(3, 3, 1), Crew(2, 8, 2))
+    for wrong in ("2-8", "8:2", ":4", "1.5", "two"):
+        with pytest.raises(UserError, match="--workers"):
+            Crew.parse(wrong)

@@ -11,8 +11,8 @@ from frameloom.cli.main import main
 from frameloom.cluster.record import read_record
 from frameloom.cluster.sweep import ledger
 from frameloom.tracking.store import connect
+from services import wait_until
 from support.commands import FRAMELOOM, clean_environment, kill_tree, run_json, started
-from support.servers import wait_until
 
 RUN_STATUS = {"completed": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 

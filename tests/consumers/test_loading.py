@@ -18,9 +18,11 @@ from mlflow import MlflowClient
 import frameloom
 from frameloom.errors import UserError
 from frameloom.tracking import registry
+from frameloom.tracking.shortcut import look_up
 from frameloom.tracking.store import tracking_uri
+from services import free_ports, running, wait_until
 from support.commands import clean_environment, python_without_frameloom, run
-from support.servers import free_ports, running, wait_until
+from support.registered import register
 
 from .conftest import FAMILIES
 
@@ -86,23 +88,39 @@ def test_a_version_carries_what_a_stranger_needs(shelf, name):
     ("words", "inputs", "params"),
     [
         ("generate p2p a64.png b64.png --frames 6 --seed 2", {"points": [0, 4]}, {"frames": 6, "seed": 2}),
-        ("generate p2p a64.png b64.png a64.png --frames 3 4 --continuous", {"points": [0, 4, 0]}, {"segments": [3, 4], "continuous": True}),
+        (
+            "generate p2p a64.png b64.png a64.png --frames 3 4 --continuous",
+            {"points": [0, 4, 0]},
+            {"segments": [3, 4], "continuous": True},
+        ),
         ("generate p2p a64.png b64.png --loop", {"points": [0, 4]}, {"loop": True}),
         ("generate p2p clip64 --reconstruct --frames 5", {"points": ...}, {"reconstruct": True}),
         ("interpolate bmbc clip64", {"frames": ...}, {}),
         ("interpolate bmbc clip64 --factor 3", {"frames": ...}, {"factor": 3}),
         ("interpolate bmbc clip64 --fps 60 --input-fps 24", {"frames": ...}, {"fps": 60.0, "input_fps": 24.0}),
         ("interpolate bmbc clip64 --slow 2.5", {"frames": ...}, {"slow": 2.5}),
-        ("animate monkeynet b32.png clip32 --scale --explain", {"still": 4, "driver": ...}, {"scale": True, "explain": True}),
+        (
+            "animate monkeynet b32.png clip32 --scale --explain",
+            {"still": 4, "driver": ...},
+            {"scale": True, "explain": True},
+        ),
         ("animate monkeynet b32.png clip32 --transfer absolute", {"still": 4, "driver": ...}, {"transfer": "absolute"}),
         ("animate monkeynet b32.png --frames 3", {"still": 4, "driver": [0]}, {"image_to_video": True, "frames": 3}),
-        ("view videoae a64.png --path orbit --frames 4 --amount 0.3", {"frames": [0]}, {"path": "orbit", "frames": 4, "amount": 0.3}),
+        (
+            "view videoae a64.png --path orbit --frames 4 --amount 0.3",
+            {"frames": [0]},
+            {"path": "orbit", "frames": 4, "amount": 0.3},
+        ),
         ("view videoae b64.png --follow clip64", {"frames": [4, 0, 1, 2, 3, 4]}, {"mode": "follow"}),
         ("view videoae clip64 --stabilise --smooth 1", {"frames": ...}, {"mode": "stabilise", "smooth": 1}),
         ("view videoae4d clip64 --time 0.5 2.25", {"frames": ...}, {"times": [0.5, 2.25]}),
-        ("view videoae4d clip64 --time 1.5 --path circle --frames 3", {"frames": ...}, {"times": [1.5], "path": "circle", "frames": 3}),
+        (
+            "view videoae4d clip64 --time 1.5 --path circle --frames 3",
+            {"frames": ...},
+            {"times": [1.5], "path": "circle", "frames": 3},
+        ),
     ],
-)  # fmt: skip
+)
 def test_pyfunc_gives_what_the_command_gives(shelf, cli, words, inputs, params):
     command, name, *rest = words.split()
     cli.json(command, f"models:/{name}/1", *rest, "-o", "out.npy")
@@ -195,3 +213,19 @@ def test_weights_that_changed_in_storage_are_refused(shelf, cli):
         )
     finally:
         weights.write_bytes(whole)
+
+
+def test_the_shortcut_finds_what_mlflow_finds_and_imports_none_of_it(shelf):
+    client, model = MlflowClient(tracking_uri(), tracking_uri()), frameloom.load_model("models:/p2p/1")
+    for _ in range(3):
+        register("many", model, shelf.dataset)
+    client.set_registered_model_alias("many", "old", "1")
+    client.delete_model_version("many", "3")
+    for uri in ("models:/many/latest", "models:/many/1", "models:/many@old"):
+        version = registry.resolve(uri)
+        assert look_up(uri) == (registry.uri_of(version), version.source, version.tags["weights_sha256"])
+    assert [look_up(f"models:/many{end}") for end in ("/3", "/9", "@new", "")] == [None] * 4
+    program = (
+        "import sys, frameloom; frameloom.load_model('models:/many@old'); assert not {'mlflow', 'ray'} & {*sys.modules}"
+    )
+    run([sys.executable, "-c", program])

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import requests
 from fastapi.testclient import TestClient
@@ -15,9 +14,9 @@ import frameloom
 from frameloom.media import limits
 from frameloom.media.writer import write_clip, write_image
 from frameloom.serving.app import Limits, make_app
+from services import free_ports
 from support.browser import browser_page
-from support.commands import FRAMELOOM, clean_environment, descendants, started
-from support.servers import free_ports
+from support.commands import FRAMELOOM, clean_environment, descendants, started, survivors
 
 
 @pytest.fixture
@@ -121,7 +120,7 @@ def test_on_ray_serve_it_stays_on_loopback_sheds_load_has_a_page_and_stops_clean
             page.wait_for_function("document.querySelector('video')?.videoWidth === 64")
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
-    assert [p for p in psutil.wait_procs(family, 20)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(family) == []
 
 
 def test_a_port_that_is_taken_is_refused(shelf, cli):

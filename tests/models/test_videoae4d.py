@@ -144,7 +144,7 @@ def test_many_times_equal_single_ones_and_bullet_time_starts_at_its_moment(name)
     bullet = np.stack(list(model.at(clip, [2.5], "orbit", frames=6, amount=0.5)))
     np.testing.assert_allclose(bullet[0], together[2], atol=1.01)
     assert len(bullet) == 6 and not np.array_equal(bullet[0], bullet[1])
-    with pytest.raises(UserError, match="ends before the time 3.5"):
+    with pytest.raises(UserError, match="ends before the time 3"):
         next(model.at(clip, [3.5]))
 
 

@@ -47,10 +47,11 @@ def test_two_moves_are_their_product_in_order():
     assert (twice - move(smooth, b @ a))[inner].abs().max() > 0.02
 
 
-def test_many_views_equal_pytorchs_own_transform_with_its_gradients():
-    volumes = torch.rand(2, 5, 4, 6, 8, dtype=torch.float64, requires_grad=True)
+@pytest.mark.parametrize("channels", [3, 8])
+def test_many_views_equal_pytorchs_own_transform_with_its_gradients(channels):
+    volumes = torch.rand(2, channels, 4, 6, 8, dtype=torch.float64, requires_grad=True)
     pose = (0.3 * torch.randn(2, 3, 6, dtype=torch.float64)).requires_grad_()
-    grid = torch.nn.functional.affine_grid(pose_matrix(pose).flatten(0, 1)[:, :3], (6, 5, 4, 6, 8), False)
+    grid = torch.nn.functional.affine_grid(pose_matrix(pose).flatten(0, 1)[:, :3], (6, 1, 4, 6, 8), False)
     plain = torch.nn.functional.grid_sample(volumes.repeat_interleave(3, 0), grid, align_corners=False)
     ours, weights = transform(volumes, pose_matrix(pose)), torch.rand_like(plain)
     torch.testing.assert_close(ours, plain, atol=1e-6, rtol=0)

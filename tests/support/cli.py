@@ -31,3 +31,8 @@ def cli(capsys):
         return err
 
     return SimpleNamespace(json=as_json, refusal=refusal)
+
+
+@pytest.fixture(scope="session")
+def squares(private_home, tmp_path_factory):
+    return write_arrays(tmp_path_factory.mktemp("squares"), gliding_squares())

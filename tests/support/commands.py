@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+
+from services import kill_tree
 
 FRAMELOOM = [sys.executable, "-m", "frameloom"]
 
@@ -46,13 +47,6 @@ def descendants(process):
     return []
 
 
-def kill_tree(process):
-    if process.poll() is None:
-        for member in [process, *descendants(process)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.send_signal(signal.SIGKILL)
-
-
 def run(command, expect=0, timeout=280, **options):
     with started(command, **options) as process:
         out, err = process.communicate(timeout=timeout)
@@ -83,3 +77,7 @@ def gliding_squares(count=10, frames=16):
             frame[top : top + 16, 2 * time : 2 * time + 16] = 255
         clips[f"clip{number}"] = clip
     return clips
+
+
+def survivors(processes, seconds=20):
+    return [process for process in psutil.wait_procs(processes, seconds)[1] if process.status() != psutil.STATUS_ZOMBIE]

@@ -1,5 +1,6 @@
 """What holds for every model."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -91,6 +92,18 @@ def test_bf16_gives_nearly_the_same_losses(config, monkeypatch):
         for precision in ("fp32", "bf16")
     )
     torch.testing.assert_close(half, full, rtol=0.1, atol=1e-3)
+
+
+@pytest.mark.slow
+@every_family
+def test_compiled_steps_give_the_same_losses(config, monkeypatch):
+    """Traced as for a GPU, and run without generating kernels."""
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
+    torch.compiler.reset()
+    plain, compiled = (Trainer(config, new_model(config), torch.device("cpu"), compiled=how) for how in (False, True))
+    for _ in range(2):
+        torch.testing.assert_close(*(list(step_each_stage(one)) for one in (plain, compiled)), rtol=1e-2, atol=1e-4)
+    assert compiled.state().keys() == plain.state().keys()
 
 
 @every_family

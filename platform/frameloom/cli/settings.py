@@ -18,25 +18,31 @@ T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class PresetOptions:
     preset: tyro.conf.Positional[str] = ""
     """One of `frameloom presets`. It comes first; put --help after it to see its settings."""
     data: str
     """The dataset: a path or URL, with @VERSION for an earlier version."""
-    name: str = ""
-    """Names the run and the registered model. By default, the preset's name."""
     config: Path | None = None
     """A YAML file of settings. They replace the preset's, and flags replace them."""
-    workers: int | None = None
-    """Training processes. By default, one for each GPU, or one."""
+    compile: bool = False
+    """Run the networks through torch.compile. It is meant for GPUs, and adds minutes to the start."""
+    json: bool = False
+    """Print the result as JSON."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions(PresetOptions):
+    name: str = ""
+    """Names the run and the registered model. By default, the preset's name."""
+    workers: str | None = None
+    """Training processes: N, or MIN:MAX for as many as can be had. By default, one for each free GPU, or one."""
     init_from: str | None = None
     """A model to start from, such as models:/NAME/latest."""
     storage: str | None = None
     """Path or URL for checkpoints. By default FRAMELOOM_STORAGE, or else FRAMELOOM_HOME."""
     dry_run: bool = False
     """Check the settings and the data, print the configuration, and stop."""
-    json: bool = False
-    """Print the result as JSON."""
 
 
 @dataclasses.dataclass(frozen=True)

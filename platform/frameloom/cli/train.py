@@ -42,11 +42,20 @@ def main(argv: list[str]) -> None:
 
 
 def request_of(options: RunOptions, settings: Settings) -> "Request":
+    from ..cluster.crew import Crew
     from ..cluster.request import Request
 
+    workers = None if options.workers is None else Crew.parse(options.workers)
     name = options.name or settings.preset
     return Request(
-        settings.preset, settings.config, options.data, name, options.workers, options.init_from, options.storage
+        settings.preset,
+        settings.config,
+        options.data,
+        name,
+        workers,
+        options.init_from,
+        options.storage,
+        options.compile,
     ).on_its_base()
 
 

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ..config import threads
 from .common import emit, parse
 
 if TYPE_CHECKING:
@@ -17,9 +18,12 @@ def main(command: str, argv: list[str]) -> None:
         from ..tracking.loading import load
 
         model = load(arguments.model, command=command)
+        import torch
+
         from ..models.tensors import tune_host
 
         tune_host()
+        torch.set_num_threads(threads(torch.get_num_threads()))
         return model
 
     done = use.run(arguments, load)

@@ -16,7 +16,8 @@ from ..evaluation.score import Scored
 from ..evaluation.trial import HeldOut, Scorer
 from ..models.contract import VideoModel
 from ..models.store import portable
-from ..models.tensors import best_device, place, tune_host
+from ..models.tensors import place, tune_host
+from .devices import training_device
 from .request import require_shared_data
 from .runtime import connect, quiet_data
 
@@ -28,10 +29,11 @@ def on_cluster(dataset: Dataset, workers: int | None) -> Iterator[Scorer]:
     """By default a worker for each GPU or, with none, for each CPU."""
     with connect() as cluster:
         require_shared_data(cluster, dataset)
-        if not (room := cluster.gpus or int(cluster.cpus)):
+        if not (room := cluster.grown().gpus or int(cluster.cpus)):
             raise UserError("Scoring needs 1 CPU, and the cluster's nodes offer 0.")
+        default = max(1, cluster.gpus) if cluster.spare_gpus else room
         quiet_data()
-        yield functools.partial(_score, min(workers or room, room), int(cluster.gpus > 0))
+        yield functools.partial(_score, min(workers or default, room), int(cluster.grown().gpus > 0))
 
 
 def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Iterator[Scored]:
@@ -39,7 +41,7 @@ def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Ite
 
     def run(block: dict[str, np.ndarray]) -> dict[str, Any]:
         try:
-            there, clips = _prepared(stored)
+            there, clips = _prepared(stored, gpus)
             result: Any = list(clips.scores(there, block["id"].tolist()))
         except UserError as error:  # raised, it would reach the user wrapped in Ray's tracebacks
             result = error
@@ -55,9 +57,9 @@ def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Ite
 
 
 @functools.lru_cache(maxsize=1)
-def _prepared(stored: ray.ObjectRef) -> tuple[VideoModel, HeldOut]:
+def _prepared(stored: ray.ObjectRef, gpus: int) -> tuple[VideoModel, HeldOut]:
     tune_host()
     config, weights, held_out = ray.get(stored)
     model = config.build()
     model.load_state_dict(weights)
-    return place(model, best_device()).eval(), held_out
+    return place(model, training_device(wants_gpu=bool(gpus))).eval(), held_out

@@ -12,6 +12,7 @@ from ..datasets.ingest import on_this_machine
 from ..datasets.job import Job
 from ..errors import UserError
 from ..storage import is_local
+from .placement import away_from_gpus
 from .runtime import connect, quiet_data
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def on_cluster(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[by
                 yield {"receipt": np.array([receipt], object), "mistake": [mistake]}
 
         numbers = ray.data.range(len(jobs), override_num_blocks=len(jobs))
-        for row in numbers.map_batches(run, batch_size=None).iter_rows():
+        for row in numbers.map_batches(run, batch_size=None, **away_from_gpus(cluster)).iter_rows():
             if row["mistake"]:
                 raise UserError(row["mistake"])
             yield row["receipt"]

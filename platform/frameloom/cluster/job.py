@@ -1,17 +1,18 @@
 """One run as its workers see it."""
 
 import functools
-import os
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import ray
 
+from ..config import threads
 from ..datasets.dataset import open_dataset
 from ..models.spec import TrainConfig
 from ..training.checkpoints import Checkpoints
 from ..training.events import Event
+from .devices import training_device
 from .placement import Placement
 
 if TYPE_CHECKING:
@@ -31,23 +32,21 @@ class Job:
     checkpoint_every: int | None = None
     base: ray.ObjectRef | None = None
     """The model to start from. It travels through Ray, so that workers need no MLflow."""
+    compiled: bool = False
 
     def run(self, stop_wanted: Callable[[], bool] = lambda: False) -> Generator[Event, None, None]:
         """Trains in this process, with the other members of its process group if it has one."""
         import torch
 
         from ..evaluation.validation import validate
-        from ..models.tensors import best_device, tune_host
+        from ..models.tensors import tune_host
         from ..training.loop import Loop
         from ..training.trainer import Trainer, new_model
         from .stream import Stream
 
         tune_host()
-        # Ray counts the machine's cores, also where this process may use only some.
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        asked = int(os.environ.get("FRAMELOOM_THREADS") or 0)
-        torch.set_num_threads(asked or min(filter(None, (self.placement.threads, self.config.max_threads, allowed))))
-        device = best_device() if self.placement.gpus else torch.device("cpu")
+        torch.set_num_threads(threads(self.placement.threads, self.config.max_threads))
+        device = training_device(wants_gpu=bool(self.placement.gpus))
         dataset = open_dataset(self.dataset)
 
         def initialise(model: "VideoModel") -> None:
@@ -57,7 +56,7 @@ class Job:
                 model.start_from(ray.get(self.base))
 
         yield from Loop(
-            Trainer(self.config, new_model(self.config), device),
+            Trainer(self.config, new_model(self.config), device, compiled=self.compiled),
             Stream(self.dataset, self.config.seed, self.placement),
             Checkpoints(self.folder),
             initialise,

@@ -8,7 +8,7 @@ from ..errors import RunError, UserError
 from ..evaluation.lineage import Seen, read_seen, stretches
 from ..models.spec import TrainConfig
 from ..tracking.loading import locate
-from ..tracking.registry import register
+from ..tracking.registry import register, registered
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.events import VALIDATION
@@ -33,7 +33,9 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
     keys |= {key.split("/")[1]: key for key in metrics if key.startswith("baseline/") and key.endswith(f"/{metric}")}
     validation = {who: metrics[key] for who, key in keys.items() if key in metrics}
     seen = [*stretches(dataset.sources, "train"), *_seen_by(tags.get("base"))]
-    return register(run, name, model, checkpoint.step, tags, validation, seen)
+    step = checkpoint.step
+    # An attempt that seemed to fail may have gone through.
+    return run.persist(lambda: registered(run, name, step) or register(run, name, model, step, tags, validation, seen))
 
 
 def _seen_by(base: str | None) -> list[Seen]:

@@ -1,7 +1,6 @@
 """What a name stands for in storage, so that the same command resumes and a different one is refused."""
 
 import contextlib
-import hashlib
 import json
 import logging
 import re
@@ -9,12 +8,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ..config import home, storage_root
+from ..claims import claimed
+from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import UserError
+from ..patience import patient
 from ..storage import absolute_url, explained, open_url, write_whole
+from .watch import watching
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -37,19 +37,10 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 
 
 @contextlib.contextmanager
-def claimed(folder: str) -> Iterator[None]:
-    """Keeps a second command with this home off the folder. The lock ends with its process, however that ends."""
-    with explained(home()):
-        (home() / "locks").mkdir(parents=True, exist_ok=True)
-    lock = FileLock(home() / "locks" / hashlib.sha256(folder.encode()).hexdigest()[:16])
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another command is working on {folder}. Wait for it, or use another --name.") from None
-    try:
+def working_on(folder: str, dataset: Dataset) -> Iterator[None]:
+    """Claims the folder, and from then on waits for storage that is away."""
+    with claimed(folder, "Wait for it, or use another --name."), patient(), watching(dataset.url, folder):
         yield
-    finally:
-        lock.release()
 
 
 def read_record(folder: str) -> Record | None:

@@ -1,11 +1,11 @@
 """What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from ..config import threads
 from ..datasets.dataset import Dataset
 from ..errors import UserError
 from ..fields import differences, fields_of
@@ -13,7 +13,8 @@ from ..models.folder import read_config
 from ..models.spec import TrainConfig
 from ..provenance import code_version
 from ..storage import is_local
-from ..tracking.store import is_embedded
+from ..tracking.store import is_on_this_machine
+from .crew import Crew
 from .runtime import Cluster
 
 if TYPE_CHECKING:
@@ -26,9 +27,10 @@ class Request:
     config: TrainConfig
     data: str
     name: str
-    workers: int | None = None
+    workers: Crew | None = None
     init_from: str | None = None
     storage: str | None = None
+    compiled: bool = False
 
     def on_its_base(self) -> "Request":
         """With the settings that follow from --init-from, for a model that is built on another."""
@@ -45,15 +47,19 @@ class Request:
         for stage in stages:
             dataset.clips(stage.clips, "train")
         dataset.check()
-        if not (os.environ.get("FRAMELOOM_THREADS") or "0").isdecimal():
-            raise UserError("FRAMELOOM_THREADS must be a whole number.")
+        threads()  # so that a mistyped FRAMELOOM_THREADS is told now
         if self.config.steps < len(stages):
             raise UserError(f"{self.preset} has {len(stages)} stages, so it needs at least that many --steps.")
-        if self.workers is not None and not 1 <= self.workers <= self.smallest_batch:
+        if self.workers is not None and not 1 <= self.workers.least <= self.smallest_batch:
             raise UserError(
-                f"{self.workers} workers cannot share a batch of {self.smallest_batch} clips: "
+                f"{self.workers.least} workers cannot share a batch of {self.smallest_batch} clips: "
                 f"--workers must be from 1 to {self.smallest_batch}."
             )
+
+    def crew(self, cluster: Cluster) -> Crew:
+        """By default every GPU that is there now, or one worker."""
+        asked = self.workers or Crew(1, max(1, cluster.gpus), 1)
+        return replace(asked, most=min(asked.most, self.smallest_batch))
 
     @property
     def smallest_batch(self) -> int:
@@ -111,5 +117,5 @@ def require_shared(cluster: Cluster, dataset: Dataset, folder: str) -> None:
     require_shared_data(cluster, dataset)
     if is_local(folder):
         raise UserError("On several nodes, checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE.")
-    if is_embedded():
+    if is_on_this_machine():
         raise UserError("On several nodes, MLflow needs a server: set MLFLOW_TRACKING_URI.")

@@ -21,6 +21,7 @@ from ray._private.node import Node
 
 from ..config import home
 from ..errors import UserError
+from ..patience import patient
 from ..storage import open_url
 
 QUIET = {
@@ -41,6 +42,9 @@ FORWARDED = (
     "AWS_DEFAULT_REGION",
     "AWS_EC2_METADATA_DISABLED",
     "FRAMELOOM_",
+    "HF_TOKEN",
+    "HF_ENDPOINT",
+    "HF_HUB_OFFLINE",
 )
 
 
@@ -49,11 +53,14 @@ class Machine:
     cpus: float
     gpus: int
     memory: float
+    id: str = ""
 
 
 @dataclass(frozen=True)
 class Cluster:
     nodes: tuple[Machine, ...]
+    spare_gpus: int = 0
+    """Those that an autoscaler may add."""
 
     @property
     def cpus(self) -> float:
@@ -65,7 +72,20 @@ class Cluster:
 
     @property
     def multi_node(self) -> bool:
-        return len(self.nodes) > 1
+        return len(self.nodes) > 1 or self.spare_gpus > 0
+
+    def grown(self) -> "Cluster":
+        """With every spare GPU, on a modest machine of its own."""
+        return Cluster((*self.nodes, *[Machine(4, 1, 2**34)] * self.spare_gpus))
+
+
+def survey() -> Cluster:
+    nodes = [(node["Resources"], node["NodeID"]) for node in ray.nodes() if node["Alive"]]
+    machines = tuple(Machine(r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0), id_) for r, id_ in nodes)
+    # Ray tells a driver nothing of its autoscaler's limits.
+    if not (most := os.environ.get("FRAMELOOM_MAX_GPUS") or "0").isdecimal() or int(most) > 10**5:
+        raise UserError(f"FRAMELOOM_MAX_GPUS must be the number of GPUs that the cluster can grow to, not {most}.")
+    return Cluster(machines, max(0, int(most) - sum(machine.gpus for machine in machines)))
 
 
 @contextlib.contextmanager
@@ -81,13 +101,13 @@ def connect(*, private: bool = False) -> Iterator[Cluster]:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     auto_init_hook.enable_auto_connect = False  # or a straggling thread could start a Ray without these safeguards
     with contextlib.ExitStack() as stack:
+        stack.enter_context(patient())  # before Ray starts, so that its workers inherit it
         if not ray.is_initialized():
             address = "local" if private else os.environ.get("RAY_ADDRESS") or "local"
             # Ray prints its notices to stdout, which is for a command's result alone.
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(_embedded() if address == "local" else _joined(address))
-        resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        yield Cluster(tuple(Machine(r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0)) for r in resources))
+        yield survey()
 
 
 def quiet_data() -> None:
@@ -183,8 +203,11 @@ def _head_of(address: str) -> str:
 def _forward_variables() -> Callable[[], None]:
     """A hook, because Ray shows a runtime environment's `env_vars` in logs and process lists."""
     variables = {name: value for name, value in os.environ.items() if name.startswith(FORWARDED)}
+    own_home, host = variables.pop("FRAMELOOM_HOME"), socket.gethostname()
 
     def forward_variables() -> None:
         os.environ.update(variables)
+        if socket.gethostname() == host:  # a worker's home holds its cache, and other machines have other disks
+            os.environ.setdefault("FRAMELOOM_HOME", own_home)
 
     return forward_variables

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..config import threads
 from ..errors import UserError
 from .runtime import connect
 
@@ -28,7 +29,7 @@ def serving(name: str, folder: Path, limits: "Limits", host: str, port: int, rep
     with connect(private=True) as cluster:
         if replicas > (room := int(cluster.cpus)):
             raise UserError(f"{replicas} replicas do not fit: this machine has {room} CPUs.")
-        threads = int(os.environ.get("FRAMELOOM_THREADS") or room // replicas)
+        each = threads(room // replicas)
 
         def app() -> Any:
             from ..models.tensors import tune_host
@@ -36,7 +37,8 @@ def serving(name: str, folder: Path, limits: "Limits", host: str, port: int, rep
             from ..tracking.loading import load_folder
 
             tune_host()
-            return make_app(name, load_folder(folder), limits, threads)
+            _keep_replica_on_loopback()
+            return make_app(name, load_folder(folder), limits, each)
 
         quiet = {"log_level": "ERROR", "enable_access_log": False}
         logging.getLogger("ray.serve").disabled = True
@@ -55,6 +57,14 @@ def serving(name: str, folder: Path, limits: "Limits", host: str, port: int, rep
             yield
         finally:
             serve.shutdown()
+
+
+def _keep_replica_on_loopback() -> None:
+    """Every replica opens a port for other deployments on all interfaces, and no setting moves it."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, "127.0.0.1:0")
 
 
 def _require_free(host: str, port: int) -> None:

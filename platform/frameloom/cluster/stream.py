@@ -25,8 +25,8 @@ from ..datasets.dataset import open_dataset
 from ..datasets.loader import Clips
 from ..errors import UserError
 from ..models.spec import Stage
-from .placement import Placement
-from .runtime import quiet_data
+from .placement import Placement, away_from_gpus
+from .runtime import quiet_data, survey
 
 BYTES_PER_TASK = 32 * 2**20
 MAX_STEPS_PER_TASK = 64
@@ -62,6 +62,7 @@ class Stream:
             override_num_blocks=len(tasks),
             num_cpus=self.placement.data_task_cpus,
             compute=ray.data.TaskPoolStrategy(size=self.placement.data_tasks),
+            **away_from_gpus(survey()),
         )
         context = pipeline.context
         context.execution_options.preserve_order = True

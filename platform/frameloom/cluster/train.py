@@ -7,16 +7,17 @@ from typing import Any
 import ray
 
 from ..datasets.dataset import Dataset, open_dataset
-from ..errors import Stopped, UserError
+from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..tracking import registry, store
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.events import Event
+from .crew import Crew
 from .job import Job
-from .placement import plan
+from .placement import most_workers, plan
 from .publish import publish
-from .record import Record, claimed, folder_of, read_record, version_in_use, write_record
+from .record import Record, folder_of, read_record, version_in_use, working_on, write_record
 from .request import Request, require_shared
 from .runtime import connect
 from .signals import stop_requests
@@ -38,7 +39,7 @@ class Trained:
 def train(request: Request, checkpoint_every: int | None = None) -> Trained:
     folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
     dataset = open_dataset(request.data)
-    with claimed(folder):
+    with working_on(folder, dataset):
         saved, record = Checkpoints(folder).newest_step(), read_record(folder)
         if record and saved:
             dataset = version_in_use(dataset, request.data, record)
@@ -54,10 +55,14 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
             saved = steps
         else:
             saved = _run(request, dataset, folder, run, checkpoint_every, fresh=not saved)
+        try:
             with run.ended_by_errors():
-                version = publish(run, request.name, request.config, folder, dataset)
-        run.end("FINISHED")
-        return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], run.metrics())
+                version = version or publish(run, request.name, request.config, folder, dataset)
+            run.end("FINISHED")
+            metrics = run.metrics()
+        except store.Away as error:
+            raise RunError(f"{error}\nThe run is finished and saved. The same command registers it.") from None
+        return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 
 
 def _run(
@@ -66,27 +71,26 @@ def _run(
     base, base_tag = request.base() if fresh else (None, {})
     with connect() as cluster:
         require_shared(cluster, dataset, folder)
-        workers = request.workers or min(max(1, cluster.gpus), request.smallest_batch)
+        crew = request.crew(cluster)
         job = Job(
             request.config,
             dataset.pinned,
             folder,
-            plan(cluster, workers),
+            plan(cluster, max(crew.least, min(crew.most, most_workers(cluster.grown())))),
             _validation_steps(request, dataset),
             checkpoint_every,
             None if base is None else ray.put(base),
+            request.compiled,
         )
         run.begin(
             request.name,
             request.settings(dataset),
-            request.tags(dataset) | base_tag | {"workers": workers, "steps": request.config.steps},
+            request.tags(dataset) | base_tag | {"steps": request.config.steps},
         )
         with run.ended_by_errors():
             write_record(folder, Record(request.settings(dataset), dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())
-            team = f"{workers} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (workers > 1)}"
-            log.info("Training %s as %s on %s, with %s.", request.preset, request.name, dataset.pinned, team)
-            return _follow(job, workers, run)
+            return _follow(request, job, crew, run)
 
 
 def _validation_steps(request: Request, dataset: Dataset) -> frozenset[int] | None:
@@ -99,13 +103,18 @@ def _validation_steps(request: Request, dataset: Dataset) -> frozenset[int] | No
     return frozenset(range(every, request.config.steps, every))
 
 
-def _follow(job: Job, workers: int, run: Run) -> int:
+def _follow(request: Request, job: Job, crew: Crew, run: Run) -> int:
     """Runs the job, showing and logging what it reports. Returns the step that it started from."""
     from .workers import run_on_workers
 
+    def gathered(count: int) -> None:
+        team = f"{count} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (count > 1)}"
+        log.info("Training %s as %s on %s, with %s.", request.preset, request.name, job.dataset, team)
+        run.note({"workers": count})
+
     first, step, note = None, 0, ""
     with stop_requests() as stop_wanted, Progress("step", job.config.steps) as progress:
-        for event in run_on_workers(job, workers, stop_wanted):
+        for event in run_on_workers(job, crew, stop_wanted, gathered=gathered):
             run.add(event)
             if event.warning:
                 log.warning(event.warning)
@@ -113,7 +122,7 @@ def _follow(job: Job, workers: int, run: Run) -> int:
                 first = step = event.step
                 if first:
                     log.info("Resuming from step %d.", first)
-            elif event.step > first:
+            elif event.step > first and not event.is_replay:
                 step, note = event.step, _note(event) or note
                 progress.update(step, note)
                 if event.validation:

@@ -1,35 +1,36 @@
 """Running a job on Ray Train workers, and hearing from it while it runs."""
 
+import contextlib
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing
 from typing import Any
 
 import ray
 import ray.train
-from ray.exceptions import RayActorError
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.autoscaler.sdk import request_resources
+from ray.exceptions import RayError, RayTaskError
+from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
 from ..training.events import Event
+from .crew import Crew, room
 from .job import Job
 from .mailbox import Mailbox, Message
-from .process_group import OneMachine
-from .runtime import ray_storage
+from .process_group import Rendezvous
+from .runtime import ray_storage, survey
 from .stream import Stream
 
 log = logging.getLogger(__name__)
 MAX_RESTARTS = 3
-SECONDS_BETWEEN_POLLS = 0.25
-SECONDS_BEFORE_WAITING_ALOUD = 45
+SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0.25, 15, 45
 
 
 class _Trainer(TorchTrainer):
@@ -42,64 +43,114 @@ class _Trainer(TorchTrainer):
 
 def run_on_workers(
     job: Job,
-    num_workers: int,
+    crew: Crew,
     stop_wanted: Callable[[], bool] = lambda: False,
     reserved: Callable[[PlacementGroup], None] = lambda group: None,
+    gathered: Callable[[int], None] = lambda count: None,
 ) -> Generator[Event, None, None]:
-    """The job's events. Workers that die are replaced and go on from the last checkpoint; errors are not retried.
+    """The job's events. When workers die, or more become free, a new team goes on from the last checkpoint.
 
-    `reserved` is told of the workers' reservation, which outlives this process if it is killed.
+    Errors are not retried. `reserved` is told of the workers' reservation, which outlives this process if it is killed,
+    and `gathered` of each team's size.
     """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    restarts, furthest = 0, 0
-    while True:
-        try:
-            with closing(_attempt(job, num_workers, stop_wanted)) as messages:
-                for message in messages:
-                    if isinstance(message, PlacementGroup):
-                        reserved(message)
-                        continue
-                    if message.step > furthest:
-                        restarts, furthest = 0, message.step
-                    yield message
-            return
-        except ray.train.WorkerGroupError as error:
-            failures = list(error.worker_failures.values())
-        for failure in failures:
-            if isinstance(failure, UserError | RunError):
-                raise failure from None
-        died = any(isinstance(f, WorkerHealthCheckFailedError | RayActorError) or _lost_peer(f) for f in failures)
-        if not died:
-            raise RuntimeError("A training worker failed.") from failures[0]
-        if (restarts := restarts + 1) > MAX_RESTARTS:
-            raise RunError(f"Workers keep dying; memory may be short. {str(failures[0]).splitlines()[0]}")
-        log.warning("A training worker died. Starting again from the last checkpoint.")
+    restarts, furthest, after_loss = 0, 0, False
+    with _asking_for(job, crew):
+        while True:
+            gathered(count := crew.gather(job.placement, stop_wanted, after_loss=after_loss))
+            growth = _Growth(job, count, crew)
+            try:
+                with contextlib.closing(_attempt(job, count, stop_wanted, growth)) as messages:
+                    for message in messages:
+                        if isinstance(message, PlacementGroup):
+                            reserved(message)
+                            continue
+                        if message.step > furthest:
+                            restarts, furthest = 0, message.step
+                        yield message
+            except ray.train.TrainingFailedError as error:
+                cause = _cause_of_death(error)
+                if (restarts := restarts + 1) > MAX_RESTARTS:
+                    raise RunError(f"Workers keep dying; memory may be short. {cause}") from None
+                log.warning("A training worker died. Starting again from the last checkpoint.")
+                after_loss = True
+            else:
+                if not growth.is_due or stop_wanted() or furthest == job.config.steps:
+                    return
 
 
-def _lost_peer(failure: Exception) -> bool:
-    """A survivor may report the broken connection before Ray notices the death."""
-    return isinstance(failure, RuntimeError) and any(word in str(failure) for word in ("gloo", "NCCL"))
+@contextlib.contextmanager
+def _asking_for(job: Job, crew: Crew) -> Iterator[None]:
+    """An autoscaler adds only what is asked of it."""
+    if is_asking := bool(survey().spare_gpus) and crew.most > crew.least:
+        request_resources(bundles=[job.placement.resources] * crew.most)
+    try:
+        yield
+    finally:
+        if is_asking:
+            request_resources(bundles=[])
 
 
-def _attempt(job: Job, num_workers: int, stop_wanted: Callable[[], bool]) -> Generator[Message, None, None]:
+class _Growth:
+    """Whether more workers would fit. It must hold twice in a row, since a new team costs half a minute."""
+
+    def __init__(self, job: Job, count: int, crew: Crew) -> None:
+        self._placement, self._count, self._most = job.placement, count, crew.most
+        self._next, self._seen = time.monotonic() + SECONDS_BETWEEN_SURVEYS, 0
+
+    @property
+    def is_due(self) -> bool:
+        return self._seen >= 2
+
+    def check(self) -> bool:
+        if self._count < self._most and not self.is_due and time.monotonic() > self._next:
+            self._next = time.monotonic() + SECONDS_BETWEEN_SURVEYS
+            self._seen = self._seen + 1 if room(self._placement, self._count) > self._count else 0
+        return self.is_due
+
+
+def _cause_of_death(error: ray.train.TrainingFailedError) -> str:
+    """Raises for anything but a lost process or node."""
+    if isinstance(error, ray.train.WorkerGroupError):
+        failures = list(error.worker_failures.values())
+    else:
+        failures = [getattr(error, "controller_failure", error)]
+    for failure in failures:
+        if isinstance(failure, UserError | RunError):
+            raise failure from None
+    if not any(map(_is_loss, failures)):
+        raise RuntimeError("A training worker failed.") from failures[0]
+    return str(failures[0]).partition("\n")[0]
+
+
+def _is_loss(failure: Exception) -> bool:
+    if isinstance(failure, WorkerHealthCheckFailedError | WorkerGroupStartupFailedError):
+        return True
+    # A survivor may report the broken connection before Ray notices the death.
+    if isinstance(failure, RuntimeError) and any(word in str(failure) for word in ("gloo", "NCCL", "TCPStore")):
+        return True
+    return isinstance(failure, RayError) and not isinstance(failure, RayTaskError)
+
+
+def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Growth) -> Generator[Message, None, None]:
     mailbox, placement = Mailbox.start(), job.placement
     with ray_storage(job.folder, multi_node=placement.multi_node) as (path, filesystem):
         trainer = _Trainer(
             lambda: _work(job, mailbox),
-            torch_config=TorchConfig() if placement.multi_node else OneMachine(),
+            torch_config=Rendezvous(multi_node=placement.multi_node),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=num_workers, use_gpu=bool(placement.gpus), resources_per_worker=placement.resources
+                num_workers=count, use_gpu=bool(placement.gpus), resources_per_worker=placement.resources
             ),
             run_config=ray.train.RunConfig(name=uuid.uuid4().hex, storage_path=path, storage_filesystem=filesystem),
         )
         fitted, heard, complain_at = _in_background(trainer.fit), False, time.monotonic() + SECONDS_BEFORE_WAITING_ALOUD
-        # One clip, read while the workers start, brings Ray Data's processes up. They will report any fault.
+        # One clip, read while the workers start, brings Ray Data's processes up on this node. Workers report faults.
         stream = Stream(job.dataset, job.config.seed, placement)
         warmed = _in_background(lambda: len(list(stream(job.config.stages()[0], range(1), range(1)))))
         try:
             while True:
                 ended = fitted.done()
-                for message in ray.get(mailbox.collect.remote(stop_wanted())):
+                for message in ray.get(mailbox.collect.remote(stop_wanted() or (heard and growth.check()))):
                     heard = True
                     yield message
                 if ended:
@@ -108,20 +159,14 @@ def _attempt(job: Job, num_workers: int, stop_wanted: Callable[[], bool]) -> Gen
                     raise KeyboardInterrupt
                 if not heard and time.monotonic() > complain_at:
                     complain_at += SECONDS_BEFORE_WAITING_ALOUD
-                    _say_why_waiting(placement.resources, num_workers)
+                    log.info("Waiting for the workers to start.")
                 time.sleep(SECONDS_BETWEEN_POLLS)
         except GeneratorExit:
             mailbox.collect.remote(True)
             fitted.exception()  # waits until Ray Train has given the workers' reservation back
             raise
-        warmed.exception()
         fitted.result()
-
-
-def _say_why_waiting(each: dict[str, float], num_workers: int) -> None:
-    free = ray.available_resources()
-    needs = ", ".join(f"{amount * num_workers:g} {name} ({free.get(name, 0):g} free)" for name, amount in each.items())
-    log.info("Waiting for the workers to start. They need %s.", needs)
+        warmed.exception()
 
 
 def _in_background(function: Callable[[], Any]) -> Future[Any]:

@@ -2,17 +2,19 @@
 
 import math
 import os
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from ..claims import claimed
 from ..errors import UserError
 from ..media.names import is_hidden
+from ..patience import patient
 from ..progress import Progress
-from ..storage import absolute_url, explained, is_local, open_url, write_whole
+from ..storage import absolute_url, is_local
 from . import receipts
 from .dataset import Dataset, open_dataset
 from .decoder import end_idle_decoders
@@ -89,15 +91,28 @@ def ingest(
     if f"{source}/".startswith(f"{url}/"):
         raise UserError("The dataset must not be, or hold, its own source.")
     listing = list_source(source)
-    before = existing(url)
-    _check_same_samples(before, recipe)
+    _check_same_samples(existing(url), recipe)
     everything = find_inputs(listing, recipe)
     shares_of = shares_by_name(listing, recipe) if recipe.imposes_split else None
     inputs, left_out = _chosen(everything, recipe, shares_of)
     if not inputs:
         raise UserError(_why_nothing(source, listing, recipe, left_out))
-    _check_writable(url)
+    with claimed(url, "Wait for it to end."), patient():
+        return _ingest(_Selection(source, listing, everything, inputs, left_out, shares_of), url, recipe, executor)
 
+
+class _Selection(NamedTuple):
+    source: str
+    listing: Listing
+    everything: Sequence[Input]
+    inputs: Sequence[Input]
+    left_out: list[str]
+    shares_of: Callable[[str], dict[str, float]] | None
+
+
+def _ingest(selection: _Selection, url: str, recipe: Recipe, executor: Executor) -> Summary:
+    source, listing, everything, inputs, left_out, shares_of = selection
+    _check_same_samples(before := existing(url), recipe)  # again: the claim's last holder may have made a version
     earlier = list(receipts.load(url, recipe.sample_settings()))
     done = _already_done(url, listing, inputs, earlier)
     pending = [each for each in inputs if each.name not in done]
@@ -149,16 +164,6 @@ def _check_same_samples(before: Dataset | None, recipe: Recipe) -> None:
     new = recipe.sample_settings()
     if before and (changes := [f"{name} {old[name]} (now {new[name]})" for name in new if old[name] != new[name]]):
         raise UserError(f"{before.url} was made with {', '.join(changes)}. Keep its settings, or name a new dataset.")
-
-
-def _check_writable(url: str) -> None:
-    fs, root = open_url(url)
-    with explained(url):
-        write_whole(fs, probe := f"{root}/.{uuid.uuid4().hex}", b"")
-        try:
-            fs.rm_file(probe)
-        except PermissionError:  # a bucket may allow writing and no deleting, and nothing else here deletes
-            return
 
 
 def _chosen(

@@ -7,7 +7,6 @@ import hashlib
 import os
 import struct
 import threading
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -22,7 +21,6 @@ BLOCK = 2 << 20  # what a miss brings into the cache: large enough to make the r
 # Frames this close are read together with what lies between them.
 DISK_GAP, REMOTE_GAP = 8 << 10, 256 << 10
 OPEN_FILES = 256
-RETRY_PAUSES = (0.5, 2, 5)  # seconds: the server has answered before, and a long run should outlast a hiccup
 _entry_at = struct.Struct("<QII").unpack_from
 
 Read = Callable[[Stored, int, int], bytes]
@@ -118,19 +116,15 @@ class Store:
 
     def _from_remote(self, file: Stored, start: int, stop: int) -> bytes:
         fs, root = open_url(self.url)
-        pauses = list(RETRY_PAUSES)
         with explained(f"{self.url}/{file.path}"):
-            while True:
-                try:
-                    return fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
-                except FileNotFoundError:
-                    raise self.damaged(file, "missing") from None
-                except Exception as error:
-                    if getattr(error, "errno", None) == errno.EINVAL:  # the range lies past its end
-                        raise self.damaged(file, "damaged") from None
-                    if isinstance(error, PermissionError) or not pauses:
-                        raise
-                time.sleep(pauses.pop(0))
+            try:
+                return fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
+            except FileNotFoundError:
+                raise self.damaged(file, "missing") from None
+            except OSError as error:
+                if error.errno == errno.EINVAL:  # the range lies past its end
+                    raise self.damaged(file, "damaged") from None
+                raise
 
     def _through_cache(self, file: Stored, start: int, stop: int) -> bytes:
         if file.path not in self._cached:

@@ -4,7 +4,7 @@ Clips reach a model as float32 on its device: B×T×3×H×W in [0, 1] (stored ch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -92,6 +92,10 @@ class VideoModel(nn.Module, ABC):
             raise UserError(f"--init-from names a {other.config.family} model whose network differs from this one.")
         self.load_state_dict(other.state_dict())
 
+    def compilable(self) -> Iterator[nn.Module]:
+        """What `--compile` compiles: by default the outermost parts that have a `forward`."""
+        return _with_forward(self)
+
     @abstractmethod
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         """One forward pass. It may run under autocast, and must not wait for the device (no `.item()`)."""
@@ -119,3 +123,8 @@ class VideoModel(nn.Module, ABC):
     @abstractmethod
     def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         """Small inputs for `predict`, and every parameter with its default. They become the model's signature."""
+
+
+def _with_forward(holder: nn.Module) -> Iterator[nn.Module]:
+    for part in holder.children():
+        yield from _with_forward(part) if type(part).forward is nn.Module.forward else [part]

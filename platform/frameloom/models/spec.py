@@ -99,7 +99,7 @@ class TrainConfig(Config):
 
     family: ClassVar[str]
     """The name of the family's folder, and the first word of its presets."""
-    command: ClassVar[str]
+    command: ClassVar[str] = "evaluate"
     """The `frameloom` command that uses a trained model."""
     glossary: ClassVar[Mapping[str, Meaning]] = {}
     """What its metrics mean, for reports, beyond those in `metrics.glossary`."""

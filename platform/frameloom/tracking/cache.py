@@ -6,33 +6,39 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-
-from filelock import FileLock
+from urllib.parse import unquote, urlsplit
 
 from ..config import home
 from ..errors import UserError
 from ..models.folder import WEIGHTS
-from ..storage import explained
 
 MODEL_FOLDER = "artifacts/model"
 """Where the model's own folder lies inside MLflow's."""
 KEEP = 32
 
 
+def in_place(uri: str, source: str, sha256: str) -> Path:
+    """The folder of a version whose `source` is a file: URL."""
+    return _checked(Path(unquote(urlsplit(source).path), MODEL_FOLDER), uri, source, sha256)
+
+
 def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path]) -> Path:
     """`download` fetches the model's folder into a scratch one, and says where it is."""
-    if source.startswith("file:"):
-        from urllib.request import url2pathname
+    key = hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]
+    return _checked(_copy(key, sha256, download), uri, source, sha256)
 
-        folder = Path(url2pathname(source.removeprefix("file:").removeprefix("//")), MODEL_FOLDER)
-    else:
-        folder = _copy(hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24], sha256, download)
+
+def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
     if not _holds(folder, sha256):
         raise UserError(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
     return folder
 
 
 def _copy(key: str, sha256: str, download: Callable[[Path], Path]) -> Path:
+    from filelock import FileLock
+
+    from ..storage import explained
+
     folder = (cache := home() / "cache" / "models") / key
     with explained(cache):
         cache.mkdir(parents=True, exist_ok=True)

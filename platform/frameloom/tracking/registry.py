@@ -18,15 +18,14 @@ from ..config import home
 from ..errors import UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
 from ..training.events import VALIDATION
-from .cache import MODEL_FOLDER, cached
+from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card
 from .runs import Run
+from .shortcut import URI
 from .store import connect, explained, is_embedded, is_missing, tracking_uri, without_credentials
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
-
-_URI = re.compile(r"models:/(?P<name>[^/@]+)(?:/(?P<version>\d+|latest)|@(?P<alias>[^/@]+))")
 
 
 def uri_of(version: ModelVersion) -> str:
@@ -36,8 +35,13 @@ def uri_of(version: ModelVersion) -> str:
 def registered(run: Run, name: str, step: int) -> ModelVersion | None:
     """The version that holds this run at this step, if there is one."""
     with explained():
-        versions = run.client.search_model_versions(f"run_id = '{run.id}'") if run.id else []
-    return next((v for v in versions if v.name == name and v.tags.get("step") == str(step)), None)
+        return next(iter(_versions_of(run, name, step)), None)
+
+
+def _versions_of(run: Run, name: str, step: int) -> list[ModelVersion]:
+    versions = run.client.search_model_versions(f"run_id = '{run.id}'") if run.id else []
+    own = (version for version in versions if version.name == name and version.tags.get("step") == str(step))
+    return sorted(own, key=lambda version: int(version.version))
 
 
 def register(
@@ -72,13 +76,17 @@ def register(
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        return client.create_model_version(
-            name, source, run.id, {key: str(value) for key, value in facts.items()}, description=card[:5000]
-        )
+        texts = {key: str(value) for key, value in facts.items()}
+        client.create_model_version(name, source, run.id, texts, description=card[:5000])
+        # MLflow's client repeats a request whose answer was lost.
+        first, *repeats = _versions_of(run, name, step)
+        for repeat in repeats:
+            client.delete_model_version(name, repeat.version)
+        return first
 
 
 def resolve(uri: str) -> ModelVersion:
-    if (parts := _URI.fullmatch(uri)) is None:
+    if (parts := URI.fullmatch(uri)) is None:
         raise UserError(f"{uri} names no version. Write models:/NAME/latest, models:/NAME/3 or models:/NAME@ALIAS.")
     if is_embedded() and not (home() / "mlflow.db").exists():
         raise UserError(
@@ -114,6 +122,8 @@ def fetch(version: ModelVersion) -> Path:
         with explained(), storage.explained(source):
             return Path(get_artifact_repository(source, tracking_uri()).download_artifacts(MODEL_FOLDER, str(scratch)))
 
+    if source.startswith("file:"):
+        return in_place(uri_of(version), source, wanted)
     return cached(uri_of(version), source, wanted, download)
 
 

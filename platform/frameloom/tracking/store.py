@@ -11,12 +11,18 @@ import requests
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from .. import storage
 from ..config import home
 from ..errors import UserError
 
 ANSWER_SECONDS = 5
+_AWAY = re.compile(r"API request to .* failed with (timeout )?exception|error code 50[234]|TEMPORARILY_UNAVAILABLE")
 
 logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())  # it may have been imported before us
+
+
+class Away(UserError):
+    """The tracking server does not answer, or says that it cannot."""
 
 
 def is_embedded() -> bool:
@@ -32,27 +38,38 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
-def connect() -> MlflowClient:
-    uri = tracking_uri()
-    if is_embedded():
-        home().mkdir(parents=True, exist_ok=True)
-    elif uri.startswith(("http://", "https://")):
+def is_on_this_machine() -> bool:
+    return tracking_uri().startswith(("sqlite:", "file:", "/", "."))
+
+
+def require_answer() -> None:
+    if (uri := tracking_uri()).startswith(("http://", "https://")):
         try:
             requests.get(f"{uri.rstrip('/')}/health", timeout=ANSWER_SECONDS)
         except requests.exceptions.SSLError:
             pass  # it answered; certificates are MLflow's business, which has its own settings for them
         except requests.RequestException:
-            raise UserError(f"No MLflow server answers at MLFLOW_TRACKING_URI={without_credentials(uri)}.") from None
+            raise Away(f"No MLflow server answers at MLFLOW_TRACKING_URI={without_credentials(uri)}.") from None
+
+
+def connect() -> MlflowClient:
+    if is_embedded():
+        with storage.explained(home()):
+            home().mkdir(parents=True, exist_ok=True)
+    require_answer()
     with explained():
-        return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        return MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
 
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     try:
         yield
-    except MlflowException as error:
-        cause = error.message.strip().partition("\n")[0][:300]
+    except (MlflowException, requests.RequestException) as error:
+        text = str(error)
+        if isinstance(error, requests.RequestException) or _AWAY.search(text):
+            raise Away(f"MLflow at {without_credentials(tracking_uri())} does not answer.") from None
+        cause = text.strip().partition("\n")[0][:300]
         raise UserError(without_credentials(f"MLflow at {tracking_uri()}: {cause}")) from None
 
 

@@ -5,10 +5,11 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..storage import explained, open_url, write_whole
+from ..storage import PARTIAL, explained, is_local, open_url, write_whole
 from .events import Event
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class Checkpoint:
     step: int
     state: Mapping[str, "Tensor"]
     events: list[Event]
-    """The metrics since the checkpoint before, in case the run died before they were logged."""
+    """All the run's metrics so far, in case it died, or MLflow was away, before they were logged."""
 
 
 class Checkpoints:
@@ -52,6 +53,9 @@ class Checkpoints:
             for _, other in others:
                 if other not in kept:
                     self._fs.rm_file(other)
+            if is_local(self.url):  # what a killed run was writing
+                for partial in Path(self._folder).glob(f".*{PARTIAL}"):
+                    partial.unlink(missing_ok=True)
 
     def load(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest one that is whole."""
@@ -68,7 +72,8 @@ class Checkpoints:
             described = json.loads(header["__metadata__"]["frameloom"])
             if described["format"] > FORMAT:
                 raise UserError(f"{path} has checkpoint format {described['format']}; this Frameloom reads {FORMAT}.")
-            return Checkpoint(step, safetensors.torch.load(data), [Event(*event) for event in described["events"]])
+            events = [Event(at, metrics, is_replay=True) for at, metrics in described["events"]]
+            return Checkpoint(step, safetensors.torch.load(data), events)
         if files:
             raise UserError(f"Every checkpoint in {self.url} is damaged. Use another --name to start again.")
         return None

@@ -14,6 +14,8 @@ class Event:
     metrics: dict[str, float] = field(default_factory=dict)
     picture: np.ndarray | None = None
     warning: str | None = None
+    is_replay: bool = False
+    """From a checkpoint: whoever missed it the first time may log it now."""
 
     @property
     def validation(self) -> dict[str, float]:

@@ -43,9 +43,8 @@ class Loop:
     def run(self) -> Generator[Event, None, None]:
         """The first event holds the step that the run starts from."""
         trainer, team, total = self.trainer, self.trainer.team, self.trainer.config.steps
-        done = yield from self._start()
+        done, history = yield from self._start()
         log_every = min(100, max(1, total // 100))
-        unsaved: list[Event] = []
         meter = Meter()
         next_tick, next_save = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         with closing(self._steps(done)) as steps:
@@ -61,13 +60,12 @@ class Loop:
                         scored = self.validate(trainer.evaluating(), done)
                         require_finite(scored.metrics, done)
                         event = replace(scored, metrics=event.metrics | scored.metrics)
-                    unsaved += [event] if event.metrics else []
+                    history += [Event(done, event.metrics)] if event.metrics else []
 
                     now, every = time.monotonic(), self.checkpoint_every
                     if stopping or done == total or (done % every == 0 if every else now >= next_save):
                         meter.losses(done)
-                        self._save(done, unsaved)
-                        unsaved = []
+                        self._save(done, history)
                         next_save = now + max(SECONDS_BETWEEN_CHECKPOINTS, 20 * (time.monotonic() - now))
                     if event.metrics or stopping or now >= next_tick:
                         next_tick = now + SECONDS_BETWEEN_TICKS
@@ -75,7 +73,7 @@ class Loop:
                 if stopping:
                     return
 
-    def _start(self) -> Generator[Event, None, int]:
+    def _start(self) -> Generator[Event, None, tuple[int, list[Event]]]:
         trainer, warnings = self.trainer, list[str]()
         checkpoint = self.checkpoints.load(warnings.append)
         if checkpoint:
@@ -88,7 +86,7 @@ class Loop:
         if trainer.team.leads:
             yield Event(step, warning=" ".join(warnings) or None)
             yield from checkpoint.events if checkpoint else ()
-        return step
+        return step, list(checkpoint.events) if checkpoint else []
 
     def _steps(self, start: int) -> Generator[tuple[int, dict[str, torch.Tensor], int, float], None, None]:
         """Steps finished, loss terms, clips trained on, and seconds spent waiting for them."""

@@ -24,9 +24,23 @@ def new_model(config: TrainConfig) -> VideoModel:
 class Trainer:
     """Holds a model and its optimisers. It has no DDP wrapper, which would allow one backward pass per forward."""
 
-    def __init__(self, config: TrainConfig, model: VideoModel, device: torch.device, team: Team | None = None) -> None:
+    def __init__(
+        self,
+        config: TrainConfig,
+        model: VideoModel,
+        device: torch.device,
+        team: Team | None = None,
+        *,
+        compiled: bool = False,
+    ) -> None:
         self.config, self.device, self.team = config, device, team or Team()
         self.model = place(model, device)
+        if compiled:
+            import torch._functorch.config as compiler
+
+            compiler.donated_buffer = False  # one forward pass may be differentiated for several objectives
+            for module in self.model.compilable():
+                module.compile()
         self._timeline = timeline(config)
         updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
         self.optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}

@@ -49,7 +49,7 @@ class Ledger:
 
     def run_of(self, trial: Trial) -> Run:
         if trial.number not in self._runs:
-            self._runs[trial.number] = Run(self._parent.client, trial.run_id)
+            self._runs[trial.number] = Run(self._parent.client, trial.run_id, self._parent.wait_seconds)
         return self._runs[trial.number]
 
     def start(self) -> Trial | None:
@@ -87,7 +87,7 @@ class Ledger:
         trial.seconds += seconds
         for event in events:
             self.run_of(trial).add(event)
-            trial.step = event.step
+            trial.step = max(trial.step, event.step) if event.is_replay else event.step
             if event.validation:
                 trial.metrics = event.validation
                 scored = quarters_done(event.step, config.steps)

@@ -9,13 +9,14 @@ import ray
 from ...config import home
 from ...datasets.dataset import Dataset, open_dataset
 from ...errors import RunError, Stopped, UserError
+from ...patience import allowed
 from ...storage import explained, open_url, write_whole
 from ...tracking import registry, store
 from ...tracking.runs import Run
 from ..job import Job
 from ..placement import most_workers, plan
 from ..publish import publish
-from ..record import Record, claimed, folder_of, read_record, version_in_use
+from ..record import Record, folder_of, read_record, version_in_use, working_on
 from ..request import Request, require_shared
 from ..runtime import connect
 from ..signals import stop_requests
@@ -39,8 +40,10 @@ class Swept:
 
 def sweep(request: Request, space: Space, num_trials: int, at_once: int | None = None) -> Swept:
     folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
+    if request.workers and request.workers.least != request.workers.most:
+        raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
     searched = {f"search.{name}": values for name, values in describe_space(space).items()}
-    with claimed(folder):
+    with working_on(folder, dataset):
         if record := read_record(folder):
             dataset = version_in_use(dataset, request.data, record)
             request.refuse_changes(record.settings, request.settings(dataset) | searched)
@@ -51,7 +54,7 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
         except UserError as error:
             raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
 
-        parent = Run(store.connect(), record.run_id)
+        parent = Run(store.connect(), record.run_id, wait_seconds=allowed())
         ledger = Ledger(request, space, folder, record, parent, num_trials)
         with parent.ended_by_errors():
             ledger.stop_running()  # those of a command that was killed
@@ -70,14 +73,14 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
 def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_once: int | None) -> None:
     from .tuner import TRIAL_DRIVER_CPUS, run_trials
 
-    request, workers = ledger.request, ledger.request.workers or 1
+    request, workers = ledger.request, ledger.request.workers.least if ledger.request.workers else 1
     # `latest` may have moved since the sweep began, and all its trials must start alike.
     began_from = parent.tags().get("base") if parent.id else None
     base, base_tag = replace(request, init_from=began_from or request.init_from).base()
     with connect() as cluster:
         require_shared(cluster, dataset, ledger.folder)
         # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.
-        room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus))
+        room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus) * (not cluster.spare_gpus))
         at_once = min(ledger.left, at_once or max(1, room // workers))
         placement = plan(cluster, at_once * workers, other_cpus=at_once * TRIAL_DRIVER_CPUS * (workers > 1))
         base_ref = None if base is None else ray.put(base)
@@ -85,7 +88,15 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
         def job_of(trial: Trial) -> Job:
             config = ledger.config_of(trial)
             steps = frozenset(quarter_steps(config.steps))
-            return Job(config, dataset.pinned, ledger.folder_of(trial), placement, steps, base=base_ref)
+            return Job(
+                config,
+                dataset.pinned,
+                ledger.folder_of(trial),
+                placement,
+                steps,
+                base=base_ref,
+                compiled=request.compiled,
+            )
 
         parent.begin(request.name, record.settings, request.tags(dataset) | base_tag | {"workers": workers})
         log.info("%d trials to run, %d at a time.", ledger.left, at_once)

@@ -9,6 +9,7 @@ from ray import tune
 
 from ...errors import Diverged, UserError
 from ...training.events import Event
+from ..crew import Crew
 from ..job import Job
 from .trials import quarters_done
 
@@ -28,12 +29,15 @@ class Trainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         self._job: Job = config["job"]
         self._reservation: Any = None
+        self._began_at: int | None = None
         self._events = self._job.run() if config["workers"] == 1 else self._on_workers(config["workers"])
 
     def _on_workers(self, workers: int) -> Generator[Event, None, None]:
         from ..workers import run_on_workers
 
-        yield from run_on_workers(self._job, workers, reserved=lambda group: setattr(self, "_reservation", group))
+        yield from run_on_workers(
+            self._job, Crew(workers, workers, 1), reserved=lambda group: setattr(self, "_reservation", group)
+        )
 
     def step(self) -> dict[str, Any]:
         """Trains up to the next validation, or for a few seconds, so that progress shows and a stop is prompt."""
@@ -43,7 +47,8 @@ class Trainable(tune.Trainable):
         try:
             for event in self._events:
                 events.append(event)
-                if event.step == config.steps:
+                self._began_at = event.step if self._began_at is None else self._began_at
+                if event.step == config.steps or (event.is_replay and event.step < self._began_at):
                     continue
                 if event.validation:
                     quarter = quarters_done(event.step, config.steps)

@@ -1,12 +1,12 @@
 """The Video Autoencoder behind the model contract."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores
@@ -33,6 +33,10 @@ class VideoAutoencoder(Viewer):
             if not isinstance(self.scene.encoder, Encoder):
                 raise UserError("Only the `voxels` network starts from a ResNet-50: leave --model.trunk empty.")
             load_into(self.scene.encoder.trunk, settings.trunk)
+
+    def compilable(self) -> Iterator[nn.Module]:
+        """Not the critic: its gradient penalty is differentiated twice, which compiled code cannot be."""
+        return self.scene.children()
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         settings, scene, (count, length) = self.config.model, self.scene, clips.shape[:2]

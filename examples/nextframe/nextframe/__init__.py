@@ -1,0 +1,1 @@
+"""The next frame, from the two before it."""

@@ -1,0 +1,32 @@
+"""`frameloom doctor`"""
+
+import dataclasses
+
+from ..config import storage_root
+from ..errors import RunError
+from ..uses.options import Json
+from .common import emit, parse, table
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Check versions, GPUs, disk, storage and MLflow from every node of the cluster in RAY_ADDRESS, or from here."""
+
+    data: str | None = None
+    """A dataset that every node must be able to read."""
+    storage: str | None = None
+    """Path or URL for checkpoints. By default FRAMELOOM_STORAGE, or else FRAMELOOM_HOME."""
+    json: Json = False
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "doctor")
+    from ..cluster.doctor import examine
+
+    findings = examine(arguments.storage or storage_root(), arguments.data)
+    failed = sum(not finding.ok for finding in findings)
+    rows = [[one.node, one.check, "ok" if one.ok else "FAILED", one.detail] for one in findings]
+    result = {"ok": not failed, "checks": [dataclasses.asdict(finding) for finding in findings]}
+    emit(result, table(["node", "check", "", ""], rows), as_json=arguments.json)
+    if failed:
+        raise RunError(f"{failed} of {len(findings)} checks failed.")

@@ -1,0 +1,75 @@
+"""How many workers a run wants, and how many it can get just now."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import ray
+from ray.util import placement_group, remove_placement_group
+
+from ..errors import RunError, UserError
+from ..patience import allowed
+from .placement import Placement, most_workers
+from .runtime import survey
+
+log = logging.getLogger(__name__)
+SECONDS_TO_RESERVE, SECONDS_BETWEEN_NOTICES, SECONDS_FOR_A_REPLACEMENT = 4, 30, 20
+
+
+@dataclass(frozen=True)
+class Crew:
+    least: int
+    most: int
+    floor: int
+    """The fewest to go on with, once workers have been lost and not replaced."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Crew":
+        """`N` or `MIN:MAX`."""
+        if not (parts := re.fullmatch(r"\s*(\d{1,6})\s*(?::\s*(\d{1,6})\s*)?", text)):
+            raise UserError(f"--workers is a number or MIN:MAX, such as 2 or 2:8; not {text}.")
+        least = int(parts[1])
+        if parts[2] and int(parts[2]) < least:
+            raise UserError(f"--workers {text} has MIN above MAX.")
+        return cls(least, int(parts[2]), least) if parts[2] else cls(least, least, 1)
+
+    def gather(self, placement: Placement, stop_wanted: Callable[[], bool], *, after_loss: bool) -> int:
+        """Waits, aloud, until the cluster has room for enough workers. Returns how many.
+
+        Room is proved by a reservation, since Ray lists a dead node for a while. A pending one calls an autoscaler.
+        """
+        began = time.monotonic()
+        notice_at = began + SECONDS_TO_RESERVE
+        while True:
+            waited = time.monotonic() - began
+            least = self.floor if after_loss and waited > SECONDS_FOR_A_REPLACEMENT else self.least
+            count = max(least, min(self.most, room(placement)))
+            group = placement_group([placement.resources] * count)
+            while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == self.floor and not stop_wanted():
+                if time.monotonic() >= notice_at:
+                    break
+            remove_placement_group(group)
+            if placed:
+                return count
+            if stop_wanted():
+                raise KeyboardInterrupt
+            free = ray.available_resources()
+            needs = ", ".join(
+                f"{n * least:g} {name} ({free.get(name, 0):g} free)" for name, n in placement.resources.items()
+            )
+            if waited > allowed():
+                raise RunError(f"No room for {least} workers came within {allowed():g} s. They need {needs}.")
+            if time.monotonic() >= notice_at:
+                notice_at = time.monotonic() + SECONDS_BETWEEN_NOTICES
+                log.info("Waiting for room for %d worker%s: %s.", least, "s" * (least > 1), needs)
+
+
+def room(placement: Placement, running: int = 0) -> int:
+    """The workers that would fit, counting those that are `running`."""
+    capacity = most_workers(survey(), placement.cpus)
+    if not placement.gpus:  # free CPUs come and go with data tasks, which give way
+        return capacity
+    return min(capacity, running + math.floor(ray.available_resources().get("GPU", 0)))
