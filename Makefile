@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 WEED := .tools/seaweedfs/bin/weed
 
-.PHONY: install demo test test-all lint pins seaweedfs
+.PHONY: install demo test test-all lint pins seaweedfs deploy-tools cluster
 
 install: $(INSTALLED)
 
@@ -21,7 +21,7 @@ demo: install
 test: install seaweedfs
 	$(BIN)/python -m pytest
 
-test-all: install seaweedfs
+test-all: install seaweedfs deploy-tools
 	$(BIN)/python -m pytest -m "slow or not slow"
 
 lint: install
@@ -34,6 +34,13 @@ seaweedfs:
 	@if [ -x $(WEED) ] || command -v weed >/dev/null; then :; \
 	elif command -v micromamba >/dev/null; then micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" --channel conda-forge seaweedfs; \
 	else echo "Neither SeaweedFS nor micromamba is installed, so the S3 tests will be skipped."; fi
+
+deploy-tools:
+	@if [ ! -d .tools/deploy ] && command -v micromamba >/dev/null; then micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/deploy" \
+	--channel conda-forge docker-compose etcd kubernetes-client kubernetes-server; fi
+
+cluster: install seaweedfs
+	$(BIN)/python infra/local_cluster.py
 
 # Records the versions in .venv as the tested ones.
 pins:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .models.videoae.model import VideoAutoencoder
     from .models.videoae4d.model import VideoAutoencoder4D
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _Uri = str | os.PathLike[str]
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .errors import RunError, UserError
-from .storage import explained, is_local, open_url, write_whole
+from .storage import explained, is_local, open_url, write_new, write_whole
 
 log = logging.getLogger(__name__)
 BEAT_SECONDS, LEASE_SECONDS = 3.0, 20.0
@@ -56,7 +56,7 @@ class _Claim:
                 continue
             self.number = max(earlier, default=0) + 1
             try:
-                self.fs.pipe_file(self._path(self.number), self._text(0), mode="create")
+                write_new(self.fs, self._path(self.number), self._text(0))
             except OSError:  # servers differ in how they say that it exists
                 if (found := self._read(self.number)) is None:
                     raise
@@ -104,8 +104,11 @@ class _Claim:
 
     def _is_abandoned(self, number: int) -> bool:
         """Raises if its holder lives. False if it went meanwhile."""
-        if (first := self._read(number)) in (None, RELEASED):
-            return first == RELEASED
+        if (first := self._read(number)) == "":  # it is being written, or the disk was full
+            time.sleep(BEAT_SECONDS / 3)
+            first = self._read(number)
+        if first in (None, RELEASED, ""):
+            return first is not None
         parts = _TEXT.fullmatch(first or "")
         token, host = parts.groups() if parts else ("", "")
         busy = UserError(f"Another command is working on {self.url}{f', on {host}' if host else ''}. {self.advice}")

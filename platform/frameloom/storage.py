@@ -88,6 +88,16 @@ def _cause(url: str, error: Exception) -> str | None:
     return None
 
 
+def write_new(fs: AbstractFileSystem, path: str, data: bytes) -> None:
+    """Raises an `OSError` if the file exists. Of several that try at once, one succeeds."""
+    if not isinstance(fs, LocalFileSystem):
+        fs.pipe_file(path, data, mode="create")
+        return
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "xb") as file:  # fsspec would look first, and then write
+        file.write(data)
+
+
 def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:
     """Readers see the old contents or the new, never a part."""
     if not isinstance(fs, LocalFileSystem):

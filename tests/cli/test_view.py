@@ -48,7 +48,7 @@ def test_an_exported_trajectory_replays_the_clip_however_it_was_saved(cli):
         ("moving clip --time 9 -o out.mp4", "ends before"),
         ("moving clip --time -1 -o out.mp4", "from 0 on"),
         ("static clip --stabilise --path left -o out.mp4", "do not go together"),
-        ("static still.png --path sideways -o out.mp4", "one of circle"),
+        ("static still.png --path sideways -o out.mp4", "one of back, circle"),
         ("static still.png --frames 0 -o out.mp4", "from 1 to"),
         ("static still.png --amount nan -o out.mp4", "from 0 to 1"),
         ("static still.png", "Give -o"),

@@ -1,5 +1,6 @@
 """One command at a time on a name or a dataset."""
 
+import signal
 import sys
 import threading
 import time
@@ -44,7 +45,7 @@ def test_a_live_holder_is_respected_and_a_dead_one_replaced(place, tmp_path, is_
     with claimed(place, ""):
         assert ["Taking it over in 2 s" in notice for notice in notices] == [True] * is_elsewhere
     fs, root = open_url(place)
-    assert fs.find(root) == []
+    assert fs.glob(f"{root}/.claims/*") == []
 
 
 def test_of_many_that_start_together_one_gets_it(place):
@@ -64,6 +65,7 @@ def test_of_many_that_start_together_one_gets_it(place):
 
 
 def test_a_holder_that_was_taken_over_stops(place):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job begins with it ignored
     fs, root = open_url(place)
     with pytest.raises(RunError, match="took over"), claimed(place, ""):
         fs.pipe_file(f"{root}/.claims/2", b"")

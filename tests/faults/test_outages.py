@@ -96,7 +96,7 @@ def test_with_mlflow_away_no_metric_is_lost_and_the_model_is_registered_once(tra
         result = run_json(command, env=environment)
     client = MlflowClient(tracking, tracking)
     assert [version.version for version in client.search_model_versions(f"name = '{name}'")] == ["1"]
-    assert sorted(m.step for m in client.get_metric_history(result["run_id"], "loss/kl")) == list(
-        range(3, STEPS + 1, 3)
+    assert sorted(m.step for m in client.get_metric_history(result["run_id"], "loss/kl")) == sorted(
+        {*range(3, STEPS + 1, 3), 100, 200}
     )
     assert client.get_run(result["run_id"]).info.status == "FINISHED"

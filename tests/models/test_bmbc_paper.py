@@ -211,7 +211,7 @@ def test_context_weights_come_from_a_folder(tmp_path):
     model.prepare([])
     assert torch.equal(model.state_dict()["context.weight"], weights)
 
-    for tensors, message in ({"other": weights}, "Cannot read conv1"), ({"conv1.weight": weights[:8]}, "the shape"):
+    for tensors, message in ({"other": weights}, "contain tensor conv1"), ({"conv1.weight": weights[:8]}, "the shape"):
         save_file(tensors, tmp_path / "model.safetensors")
         with pytest.raises(UserError, match=message):
             model.prepare([])

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.models.layers import convolutions, winograd
+from frameloom.models.layers.warp import sample_masked
 
 KINDS = {
     "3×3": (2, 3, 1, 1, False),
@@ -48,7 +49,7 @@ def compare(kind, count, channels, sides, dtype, learning=(True, True)):
 )
 def test_values_and_gradients_are_the_same_at_any_size_and_in_any_parts(kind, count, channels, sides, learning, rows):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolutions, "is_quicker", lambda plan, learning: True)
+        patch.setattr(convolutions, "is_quicker", lambda plan, slowness: True)
         patch.setattr(winograd, "VALUES_AT_ONCE", 1)
         patch.setattr(winograd, "LEAST_ROWS", rows)
         assert compare(kind, count, channels, sides, torch.float64, learning) < 1e-12
@@ -57,3 +58,15 @@ def test_values_and_gradients_are_the_same_at_any_size_and_in_any_parts(kind, co
 @pytest.mark.parametrize("kind", KINDS)
 def test_wide_layers_take_the_fast_way_and_lose_only_rounding(kind):
     assert compare(kind, 4, (128, 128), (3, 32, 32), torch.float32) < 2e-5
+
+
+@pytest.mark.parametrize("gap", [2, 4, 5])
+def test_a_dilated_convolution_is_the_same(gap):
+    maps, layer = torch.rand(2, 3, 8, 12), convolutions.Conv2d(3, 4, 3, 1, gap, gap)
+    torch.testing.assert_close(layer(maps), F.conv2d(maps, layer.weight, layer.bias, 1, gap, gap))
+
+
+def test_masked_sampling_is_the_same_in_either_layout():
+    maps, points = torch.rand(2, 32, 7, 9), 2.4 * torch.rand(2, 2, 5, 6) - 1.2
+    by_rows = sample_masked(maps.contiguous(memory_format=torch.channels_last), points)
+    torch.testing.assert_close(by_rows, sample_masked(maps, points))

@@ -184,4 +184,6 @@ def test_the_backbone_with_its_real_weights_knows_a_cockatoo(shared):
     network = real_backbone()
     head = read_weights(BACKBONE, {"fc.weight": (1000, 512), "fc.bias": (1000,)})
     picture = to_float(torch.tensor(read_image(shared / "data/natural/cockatoo.mp4", (224, 224))))[None]
-    assert (network(picture, 224) @ head["fc.weight"].T + head["fc.bias"]).argmax() == 89  # sulphur-crested cockatoo
+    assert (
+        network.embed(picture, 224) @ head["fc.weight"].T + head["fc.bias"]
+    ).argmax() == 89  # sulphur-crested cockatoo

@@ -52,7 +52,7 @@ def _cause(event: _errors.ParseErrorEvent) -> str:
         case _errors.UnrecognizedArgs():
             return f"Did not expect {' '.join(event.tokens)}"
         case _errors.InvalidChoice():
-            return f"{name(event.argument)} is one of {', '.join(event.choices)}; not {event.value}"
+            return f"{name(event.argument)} is one of {', '.join(sorted(set(event.choices) - {'None'}))}; not {event.value}"
         case _errors.BadValue():
             return f"{name(event.argument)} needs a value"
         case _errors.InstantiationFailure() if event.argument:

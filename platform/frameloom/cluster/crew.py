@@ -42,34 +42,37 @@ class Crew:
         Room is proved by a reservation, since Ray lists a dead node for a while. A pending one calls an autoscaler.
         """
         began = time.monotonic()
-        notice_at = began + SECONDS_TO_RESERVE
+        notice_at, most = began + SECONDS_TO_RESERVE, self.most
         while True:
             waited = time.monotonic() - began
             least = self.floor if after_loss and waited > SECONDS_FOR_A_REPLACEMENT else self.least
-            count = max(least, min(self.most, room(placement)))
+            count = max(least, min(most, room(placement)))
             group = placement_group([placement.resources] * count)
-            while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == self.floor and not stop_wanted():
-                if time.monotonic() >= notice_at:
+            # With no fewer to try, it stays pending until the next notice.
+            while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == self.floor:
+                if stop_wanted() or time.monotonic() >= notice_at:
                     break
             remove_placement_group(group)
             if placed:
                 return count
             if stop_wanted():
                 raise KeyboardInterrupt
-            free = ray.available_resources()
-            needs = ", ".join(
-                f"{n * least:g} {name} ({free.get(name, 0):g} free)" for name, n in placement.resources.items()
-            )
+            most = count - 1 if count > least else self.most
             if waited > allowed():
-                raise RunError(f"No room for {least} workers came within {allowed():g} s. They need {needs}.")
-            if time.monotonic() >= notice_at:
+                raise RunError(f"No room came within {allowed():g} s for {_needs(placement, least)}.")
+            if time.monotonic() >= notice_at and count == least:
                 notice_at = time.monotonic() + SECONDS_BETWEEN_NOTICES
-                log.info("Waiting for room for %d worker%s: %s.", least, "s" * (least > 1), needs)
+                log.info("Waiting for room for %s.", _needs(placement, least))
 
 
 def room(placement: Placement, running: int = 0) -> int:
     """The workers that would fit, counting those that are `running`."""
-    capacity = most_workers(survey(), placement.cpus)
-    if not placement.gpus:  # free CPUs come and go with data tasks, which give way
-        return capacity
-    return min(capacity, running + math.floor(ray.available_resources().get("GPU", 0)))
+    free = ray.available_resources()
+    spare = free.get("GPU", 0) if placement.gpus else (free.get("CPU", 0) - placement.data_task_cpus) / placement.cpus
+    return min(most_workers(survey(), placement.cpus), running + max(0, math.floor(spare)))
+
+
+def _needs(placement: Placement, count: int) -> str:
+    free = ray.available_resources()
+    amounts = (f"{each * count:g} {name} ({free.get(name, 0):g} free)" for name, each in placement.resources.items())
+    return f"{count} worker{'s' * (count > 1)}: {', '.join(amounts)}"

@@ -32,6 +32,13 @@ QUIET = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
 }
+# Each time that one of Ray's processes wakes, it holds up a step that uses every core. Nothing reads their reports.
+RESTFUL = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 500,
+    "memory_monitor_refresh_ms": 1000,
+}
 FORWARDED = (
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
@@ -149,14 +156,16 @@ def _embedded() -> Iterator[None]:
     folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     try:
         # Without a dashboard, the API server only probes cloud metadata addresses, and no setting stops that.
-        # The autoscaler's monitor has nothing to scale.
-        with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+        # The autoscaler's monitor has nothing to scale, and the log monitor nobody to tell.
+        unneeded = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+        with mock.patch.multiple(Node, **unneeded):
             ray.init(
                 address="local",
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 _temp_dir=folder,
+                _system_config=RESTFUL,
             )
         yield
     finally:

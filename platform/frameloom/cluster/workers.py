@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
@@ -30,7 +30,9 @@ from .stream import Stream
 
 log = logging.getLogger(__name__)
 MAX_RESTARTS = 3
-SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0.25, 15, 45
+SECONDS_TO_GIVE_BACK = 2
+"""Until Ray reports the last team's resources as free."""
+SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0.5, 15, 45
 
 
 class _Trainer(TorchTrainer):
@@ -77,6 +79,7 @@ def run_on_workers(
             else:
                 if not growth.is_due or stop_wanted() or furthest == job.config.steps:
                     return
+            time.sleep(SECONDS_TO_GIVE_BACK)
 
 
 @contextlib.contextmanager
@@ -160,7 +163,7 @@ def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Gro
                 if not heard and time.monotonic() > complain_at:
                     complain_at += SECONDS_BEFORE_WAITING_ALOUD
                     log.info("Waiting for the workers to start.")
-                time.sleep(SECONDS_BETWEEN_POLLS)
+                wait([fitted], SECONDS_BETWEEN_POLLS)
         except GeneratorExit:
             mailbox.collect.remote(True)
             fitted.exception()  # waits until Ray Train has given the workers' reservation back

@@ -61,9 +61,11 @@ class Video(ABC):
 
     def pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
         """(seconds from the first frame, upright frame), with the stored values, pixel format and pixel aspect."""
+        counter = itertools.count(1)
         for _, run in itertools.groupby(self._stored(), lambda pair: layout(pair[1])):
             chain = None
             for time, frame in run:
+                check_length(self.path, time, next(counter))
                 if self.orientation.filters():
                     # vflip leaves rows in backward order in memory, which the copy mends.
                     chain = chain or Chain(frame, [*self.orientation.filters(), "copy"])

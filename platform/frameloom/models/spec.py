@@ -117,7 +117,7 @@ class TrainConfig(Config):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Decides the initial weights, the clips and the noise."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 on a GPU that has it, and fp32 otherwise. `bf16` also uses it on a CPU that has it."""
+    """`bf16` applies where the GPU or CPU has it. `auto` is fp32: no run has yet shown that bf16 learns as well."""
 
     @abstractmethod
     def build(self) -> "VideoModel":

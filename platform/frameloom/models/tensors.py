@@ -55,8 +55,7 @@ def has_bf16(device: torch.device) -> bool:
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:
     """The context for a configuration's `precision`. Geometry and losses opt out with `full_precision`."""
-    wanted = precision == "bf16" or (precision == "auto" and device.type == "cuda")
-    return torch.autocast(_autocast_type(device), torch.bfloat16, enabled=wanted and has_bf16(device))
+    return torch.autocast(_autocast_type(device), torch.bfloat16, enabled=precision == "bf16" and has_bf16(device))
 
 
 def full_precision(device: torch.device) -> torch.autocast:

@@ -15,7 +15,9 @@ _QUERY = """
             select max(version) from model_versions
             where workspace = 'default' and name = :name and current_stage != 'Deleted_Internal')
         when :version is not null then cast(:version as integer)
-        else (select version from registered_model_aliases where workspace = 'default' and name = :name and alias = :alias)
+        else (
+            select version from registered_model_aliases
+            where workspace = 'default' and name = :name and alias = :alias)
     end and current_stage != 'Deleted_Internal' and source like 'file:%'
 """
 

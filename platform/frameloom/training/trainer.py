@@ -57,9 +57,10 @@ class Trainer:
             losses = self.model.losses(clips, stage.name, Draws((self.config.seed, number), rows, self.device))
 
         weight = len(rows) / stage.batch_size
-        for update in stage.updates:
+        # The first comes last, because it is the largest and the last pass frees memory as it goes.
+        for update in reversed(stage.updates):
             objective = losses.objectives[update.name] * weight
-            self.optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[-1])
+            self.optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[0])
         for update in stage.updates:
             self.optimizers[update.name].step(update, number - steps.start, len(steps), self.team)
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..tensors import exact, full_precision
-from .warp import grid_sample
+from .warp import grid_sample, sample_rows
 
 
 def pose_matrix(poses: Tensor) -> Tensor:
@@ -57,24 +57,7 @@ def displace(volumes: Tensor, flow: Tensor) -> Tensor:
 def read(volumes: Tensor, points: Tensor) -> Tensor:
     """Trilinear, with zeros outside. N×K×D×H×W×3 points give N·K volumes."""
     if volumes.is_cpu and volumes.shape[1] >= 8:
-        return _by_rows(exact(volumes), points)
+        return sample_rows(exact(volumes), points).flatten(0, 1).movedim(-1, 1)
     values = grid_sample(exact(volumes), points.flatten(1, 2), padding="zeros", corners=False)
     views = values.unflatten(2, points.shape[1:3]).permute(0, 2, 3, 4, 5, 1)
     return views.contiguous().flatten(0, 1).movedim(-1, 1)
-
-
-def _by_rows(volumes: Tensor, points: Tensor) -> Tensor:
-    """As weighted sums of eight rows of a table. On a CPU, PyTorch's own sampler takes one value at a time."""
-    count, channels, *sides = volumes.shape
-    rows = torch.arange(count, dtype=torch.int32).view(count, 1).expand(-1, points[0, ..., 0].numel()).reshape(1, -1)
-    weights = points.new_ones(1, 1)
-    for side, coordinate in zip(sides, reversed(points.reshape(-1, 3).unbind(1)), strict=True):
-        place = ((coordinate + 1) * side - 1).div(2).nan_to_num(-1).clamp(-1, side)
-        below = place.detach().floor()
-        both = torch.stack([below, below + 1])
-        inside = both.clamp(0, side - 1)
-        shares = torch.stack([1 - (beyond := place - below), beyond]) * (inside == both)
-        rows, weights = (rows[:, None] * side + inside.int()).flatten(0, 1), (weights[:, None] * shares).flatten(0, 1)
-    table = volumes.movedim(1, -1).reshape(-1, channels)
-    values = F.embedding_bag(rows.T, table, mode="sum", per_sample_weights=weights.T.to(table.dtype))
-    return values.view(-1, *points.shape[2:5], channels).movedim(-1, 1)

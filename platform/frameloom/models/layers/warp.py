@@ -62,6 +62,27 @@ def grid_sample(maps: Tensor, grid: Tensor, *, mode: str = "bilinear", padding: 
     return F.grid_sample(maps, grid, mode=mode, padding_mode=padding, align_corners=corners)
 
 
+def sample_rows(maps: Tensor, points: Tensor) -> Tensor:
+    """N×C×… pictures or volumes at N×…×(2 or 3) points, as N×…×C. Linear, with zeros outside.
+
+    Each value is a weighted sum of a few rows of a table. On a CPU that is several times as quick as `grid_sample` for
+    channels-last maps with many channels, which it takes one value at a time.
+    """
+    count, channels, *sides = maps.shape
+    rows = torch.arange(count, dtype=torch.int32, device=maps.device).repeat_interleave(points[0, ..., 0].numel())[None]
+    weights = points.new_ones(1, 1)
+    for side, coordinate in zip(sides, reversed(points.reshape(-1, len(sides)).unbind(1)), strict=True):
+        place = ((coordinate + 1) * side - 1).div(2).nan_to_num(-1).clamp(-1, side)
+        below = place.detach().floor()
+        both = torch.stack([below, below + 1])
+        inside = both.clamp(0, side - 1)
+        shares = torch.stack([1 - (beyond := place - below), beyond]) * (inside == both)
+        rows, weights = (rows[:, None] * side + inside.int()).flatten(0, 1), (weights[:, None] * shares).flatten(0, 1)
+    table = maps.movedim(1, -1).reshape(-1, channels)
+    values = F.embedding_bag(rows.T, table, mode="sum", per_sample_weights=weights.T.to(table.dtype))
+    return values.view(*points.shape[:-1], channels)
+
+
 def is_inside(points: Tensor, size: Sequence[int]) -> Tensor:
     """...×1×h×w: whether at least 99.9% of a bilinear sample's weight falls within a picture of that size."""
     half = vector(size[1] / 2, size[0] / 2, points.device)
@@ -76,7 +97,10 @@ def warp(maps: Tensor, motion: Tensor, scale: float = 1.0, *, mode: str = "bilin
 
 def sample_masked(maps: Tensor, points: Tensor) -> Tensor:
     """Zero wherever a point lies outside."""
-    return sample(maps, points, padding="zeros") * is_inside(points, maps.shape[-2:])
+    inside = is_inside(points, maps.shape[-2:])
+    if maps.is_cpu and maps.shape[1] >= 32 and maps.stride(1) == 1:
+        return sample_rows(maps.float(), torch.where(inside, points, -3).movedim(1, -1)).movedim(-1, 1)
+    return sample(maps, points, padding="zeros") * inside
 
 
 def warp_masked(maps: Tensor, motion: Tensor, scale: float = 1.0) -> Tensor:

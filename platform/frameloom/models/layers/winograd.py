@@ -11,6 +11,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,6 +38,14 @@ def _transforms(taps: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
 
     matrices = np.linalg.inv(evaluation(span)).T, evaluation(taps), evaluation(TILE)
     return tuple(torch.tensor(np.kron(matrix, matrix), dtype=dtype, device="cpu") for matrix in matrices)
+
+
+class Part(NamedTuple):
+    """What is computed at once: some pictures, and a run of their rows of tiles."""
+
+    pictures: slice
+    top: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -69,105 +78,123 @@ class Plan:
         return tuple(-(-side // TILE) for side in self.narrow)
 
     def kernels(self, weight: Tensor) -> Tensor:
-        """places×depth×wide channels×narrow channels."""
+        """places×depth×narrow channels×(phases and wide channels)."""
         narrow, wide, depth, *_ = self.weight
         phases = weight.reshape(narrow, wide, depth, self.taps, self.stride, self.taps, self.stride)
-        flat = phases.permute(3, 5, 2, 4, 6, 0, 1).reshape(self.taps**2, -1)
-        kernels = (_transforms(self.taps, weight.dtype)[1] @ flat).view(-1, depth, self.stride**2, narrow, wide)
-        return kernels.transpose(2, 3).flatten(3).mT
+        flat = phases.permute(3, 5, 2, 0, 4, 6, 1).reshape(self.taps**2, -1)
+        return (_transforms(self.taps, weight.dtype)[1] @ flat).view(self.span**2, depth, narrow, -1)
 
-    def forward(self, wide: Tensor, kernels: Tensor) -> Tensor:
-        padded, narrow = self._padded(wide), self._blank_narrow(wide)
+    def forward(self, wide: Tensor, kernels: Tensor, narrow: Tensor) -> None:
+        """Fills `narrow`."""
         back = _transforms(self.taps, wide.dtype)[2].T
-        for part in self._parts():
-            first, *others = self._slices(self._from_wide(padded, part))
-            products = torch.bmm(first, kernels[:, 0])
+        for part, tiles in self._wide_parts(wide):
+            first, *others = self._slices(tiles)
+            products = torch.bmm(first, kernels[:, 0].mT)
             for tap, rows in enumerate(others, 1):
-                products.baddbmm_(rows, kernels[:, tap])
-            target = self._narrow_tiles(narrow, part)
+                products.baddbmm_(rows, kernels[:, tap].mT)
+            own = self._narrow_part(narrow, part)
+            whole = own.new_empty(self._rounded(own)) if own.shape != self._rounded(own) else own
+            target = _tiles(whole)
             target.copy_((back @ products.flatten(1)).view(target.shape))
-        return narrow[:, :, : self.narrow[0], : self.narrow[1]]
+            if whole is not own:
+                own.copy_(whole[:, :, : own.shape[2], : own.shape[3]])
 
-    def backward(self, narrow: Tensor, kernels: Tensor | None, wide: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The adjoint of `forward` for its input, given `kernels`, and for its weight, given `wide`. Else, empty."""
-        outputs, inputs, depth, *_ = self.weight
-        forth, of_kernel, of_narrow = _transforms(self.taps, narrow.dtype)
-        extra = [TILE * tiles - side for tiles, side in zip(self.tiles, self.narrow, strict=True)]
-        narrow = F.pad(narrow, (0, 0, 0, extra[1], 0, extra[0])) if any(extra) else narrow.contiguous()
-        padded = None if wide is None else self._padded(wide)
-        spread = narrow.new_zeros(self._padded_shape() if kernels is not None else 0)
-        sums = narrow.new_zeros(depth * (wide is not None), self.span**2, outputs, inputs * self.stride**2)
+    def adjoint(self, narrow: Tensor, kernels: Tensor, wide: Tensor) -> None:
+        """Adds to `wide` what `forward` passes back to its input."""
+        back = _transforms(self.taps, narrow.dtype)[0].T
         for part in self._parts():
-            tiles = (of_narrow @ self._narrow_tiles(narrow, part).reshape(TILE**2, -1)).view(self.span**2, -1, outputs)
-            if padded is not None:
-                for total, rows in zip(sums, self._slices(self._from_wide(padded, part)), strict=True):
-                    total.baddbmm_(tiles.mT, rows)
-            if kernels is not None:
-                self._add_to_wide(spread, part, forth.T @ self._products_back(tiles, kernels).flatten(1))
-        if kernels is not None:
-            (height, width), edge, front = self.wide, self.padding, depth // 2
-            spread = spread[:, front : front + self.depth, edge : edge + height, edge : edge + width]
-        if wide is not None:
-            taps = (of_kernel.T @ sums.flatten(2)).view(
-                depth, self.taps, self.taps, outputs, self.stride, self.stride, -1
-            )
-            sums = taps.permute(3, 0, 1, 4, 2, 5, 6).reshape(outputs, *self.weight[2:], inputs).movedim(-1, 1)
-        return spread, sums
+            tiles = self._from_narrow(narrow, part)
+            if (depth := self.weight[2]) == 1:
+                products = torch.bmm(tiles, kernels[:, 0])
+            else:
+                rows = tiles.shape[1] // self.depth * (self.depth + depth - 1)
+                products = tiles.new_zeros(len(tiles), rows, kernels.shape[-1])
+                for tap, met in enumerate(self._slices(products)):
+                    met.add_(torch.bmm(tiles, kernels[:, tap]))
+            window = wide.new_zeros(self._window_shape(part))
+            target = self._overlapping(window)
+            values = (back @ products.flatten(1)).view(target.shape)
+            for piece in itertools.product((slice(TILE), slice(TILE, None)), repeat=2):  # in each, no tiles overlap
+                target[piece].add_(values[piece])
+            own, inner = self._meeting(wide, window, part)
+            own.add_(inner)
 
-    def _products_back(self, tiles: Tensor, kernels: Tensor) -> Tensor:
-        if (depth := self.weight[2]) == 1:
-            return torch.bmm(tiles, kernels[:, 0].mT)
-        products = tiles.new_zeros(
-            len(tiles), tiles.shape[1] // self.depth * (self.depth + depth - 1), kernels.shape[2]
-        )
-        for tap, rows in enumerate(self._slices(products)):
-            rows.add_(torch.bmm(tiles, kernels[:, tap].mT))
-        return products
+    def weight_gradient(self, wide: Tensor, narrow: Tensor) -> Tensor:
+        outputs, inputs, depth, *_ = self.weight
+        sums = narrow.new_empty(depth, self.span**2, outputs, inputs * self.stride**2)
+        for number, (part, tiles) in enumerate(self._wide_parts(wide)):
+            pulled = self._from_narrow(narrow, part).mT
+            for total, rows in zip(sums, self._slices(tiles), strict=True):
+                total.baddbmm_(pulled, rows, beta=min(1, number))
+        back = _transforms(self.taps, narrow.dtype)[1].T
+        taps = torch.stack([back @ total.flatten(1) for total in sums])
+        taps = taps.view(depth, self.taps, self.taps, outputs, self.stride, self.stride, inputs)
+        return taps.permute(3, 0, 1, 4, 2, 5, 6).reshape(outputs, *self.weight[2:], inputs).movedim(-1, 1)
 
-    def _parts(self) -> Iterator[tuple[slice, slice]]:
-        """Runs of pictures, and of their rows of tiles."""
+    def _parts(self) -> Iterator[Part]:
         down, across = self.tiles
         channels = max(self.weight[0], self.weight[1] * self.stride**2)
-        rows = max(1, max(LEAST_ROWS, VALUES_AT_ONCE // (self.span**2 * channels)) // (self.depth * across))
+        rows = -(-max(LEAST_ROWS, VALUES_AT_ONCE // (self.span**2 * channels)) // (self.depth * across))
         pictures = max(1, rows // down)
         for first, top in itertools.product(range(0, self.count, pictures), range(0, down, rows)):
-            yield slice(first, first + pictures), slice(top, top + rows)
+            yield Part(slice(first, min(self.count, first + pictures)), top, min(rows, down - top))
 
     def _slices(self, tiles: Tensor) -> list[Tensor]:
         """For each tap in depth, the rows that it meets."""
         each = tiles.shape[1] // (self.depth + self.weight[2] - 1)
         return [tiles[:, tap * each : (tap + self.depth) * each] for tap in range(self.weight[2])]
 
-    def _padded_shape(self) -> tuple[int, ...]:
-        sides = (self.stride * (TILE * tiles + self.taps - 1) for tiles in self.tiles)
-        return self.count, self.depth + self.weight[2] - 1, *sides, self.weight[1]
+    def _wide_parts(self, wide: Tensor) -> Iterator[tuple[Part, Tensor]]:
+        """Each part's transformed tiles, places×rows×channels."""
+        forth = _transforms(self.taps, wide.dtype)[0]
+        for part in self._parts():
+            own, inner = self._meeting(wide, window := wide.new_zeros(self._window_shape(part)), part)
+            inner.copy_(own)
+            tiles = forth @ self._overlapping(window).reshape(self.span**2, -1)
+            yield part, tiles.view(self.span**2, -1, self.weight[1] * self.stride**2)
 
-    def _padded(self, wide: Tensor) -> Tensor:
-        (_, _, height, width, _), edge, front = self._padded_shape(), self.padding, self.weight[2] // 2
-        return F.pad(
-            wide, (0, 0, edge, width - self.wide[1] - edge, edge, height - self.wide[0] - edge, front, front)
-        ).contiguous()
+    def _window_shape(self, part: Part) -> tuple[int, ...]:
+        """Of all that a part reads on the wide side, padding included."""
+        sides = (self.stride * (TILE * tiles + self.taps - 1) for tiles in (part.rows, self.tiles[1]))
+        return part.pictures.stop - part.pictures.start, self.depth + self.weight[2] - 1, *sides, self.weight[1]
 
-    def _blank_narrow(self, like: Tensor) -> Tensor:
-        return like.new_empty(self.count, self.depth, *(TILE * tiles for tiles in self.tiles), self.weight[0])
+    def _meeting(self, wide: Tensor, window: Tensor, part: Part) -> tuple[Tensor, Tensor]:
+        """Where a part's window lies on the picture, as a view of each."""
+        top, front, edge = self.stride * TILE * part.top - self.padding, self.weight[2] // 2, self.padding
+        own = wide[part.pictures, :, max(0, top) : top + window.shape[2], : window.shape[3] - edge]
+        inner = window[:, front : front + self.depth, max(0, -top) :, edge:]
+        return own, inner[:, :, : own.shape[2], : own.shape[3]]
 
-    def _wide_tiles(self, padded: Tensor, part: tuple[slice, slice]) -> Tensor:
-        """A view, span×span×D×N×down×across×phases and channels, whose tiles overlap."""
-        n, d, y, x, _ = padded.stride()
-        step, size = self.stride, (self.span, self.span, padded.shape[1], self.count, *self.tiles)
-        strides = step * y, step * x, d, n, TILE * step * y, TILE * step * x, y, 1
-        return padded.as_strided((*size, step, step * x), strides)[:, :, :, part[0], part[1]]
+    def _overlapping(self, window: Tensor) -> Tensor:
+        """A view of its tiles: span×span×D×N×down×across×phases and channels."""
+        (count, depth, height, *_), (n, d, y, x, _), step = window.shape, window.stride(), self.stride
+        size = (
+            self.span,
+            self.span,
+            depth,
+            count,
+            (height // step - self.taps + 1) // TILE,
+            self.tiles[1],
+            step,
+            step * x,
+        )
+        return window.as_strided(size, (step * y, step * x, d, n, TILE * step * y, TILE * step * x, y, 1))
 
-    def _narrow_tiles(self, narrow: Tensor, part: tuple[slice, slice]) -> Tensor:
-        tiles = narrow.view(self.count, self.depth, self.tiles[0], TILE, self.tiles[1], TILE, -1)
-        return tiles.permute(3, 5, 1, 0, 2, 4, 6)[:, :, :, part[0], part[1]]
+    def _narrow_part(self, narrow: Tensor, part: Part) -> Tensor:
+        return narrow[part.pictures, :, TILE * part.top : TILE * (part.top + part.rows)]
 
-    def _from_wide(self, padded: Tensor, part: tuple[slice, slice]) -> Tensor:
-        tiles = _transforms(self.taps, padded.dtype)[0] @ self._wide_tiles(padded, part).reshape(self.span**2, -1)
-        return tiles.view(self.span**2, -1, self.weight[1] * self.stride**2)
+    def _rounded(self, own: Tensor) -> tuple[int, ...]:
+        """Its shape in whole tiles."""
+        return *own.shape[:2], *(side + -side % TILE for side in own.shape[2:4]), own.shape[4]
 
-    def _add_to_wide(self, padded: Tensor, part: tuple[slice, slice], values: Tensor) -> None:
-        """In four pieces, within each of which no two tiles overlap."""
-        target = self._wide_tiles(padded, part)
-        for piece in itertools.product((slice(TILE), slice(TILE, None)), repeat=2):
-            target[piece].add_(values.view(target.shape)[piece])
+    def _from_narrow(self, narrow: Tensor, part: Part) -> Tensor:
+        own = self._narrow_part(narrow, part)
+        if own.shape != self._rounded(own):
+            own = F.pad(own, (0, 0, 0, -own.shape[3] % TILE, 0, -own.shape[2] % TILE))
+        tiles = _transforms(self.taps, narrow.dtype)[2] @ _tiles(own).reshape(TILE**2, -1)
+        return tiles.view(self.span**2, -1, self.weight[0])
+
+
+def _tiles(narrow: Tensor) -> Tensor:
+    """A view: TILE×TILE×D×N×down×across×channels."""
+    return narrow.unflatten(3, (-1, TILE)).unflatten(2, (-1, TILE)).permute(3, 5, 1, 0, 2, 4, 6)

@@ -15,6 +15,10 @@ def _normalise(norm: nn.Module, features: Tensor, groups: int) -> Tensor:
     return torch.cat([norm(group) for group in features.chunk(groups)])
 
 
+def _rows(maps: Tensor) -> Tensor:
+    return maps.movedim(1, -1).flatten(1)
+
+
 class PaperEncoder(Encoder):
     def __init__(self, channels: int, width: int, code: int) -> None:
         super().__init__()
@@ -26,12 +30,13 @@ class PaperEncoder(Encoder):
 
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         lead, features, skips = frames.shape[:2], frames.flatten(0, 1), []
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            features = _normalise(norm, conv(features), lead[0])
-            if conv is not self.convs[-1]:
-                features = F.leaky_relu_(features, 0.2)
-                skips.append(features.unflatten(0, lead))
-        return features.tanh().reshape(*lead, -1), skips
+        for conv, norm in zip(self.convs[:-1], self.norms, strict=False):
+            features = F.leaky_relu_(_normalise(norm, conv(features), lead[0]), 0.2)
+            skips.append(features.unflatten(0, lead))
+        # A kernel that covers its whole input is a matrix product, which is far quicker to differentiate.
+        last = self.convs[-1]
+        codes = F.linear(_rows(features), _rows(last.get_parameter("weight")), last.get_parameter("bias"))
+        return _normalise(self.norms[-1], codes[..., None, None], lead[0]).tanh().reshape(*lead, -1), skips
 
 
 class PaperDecoder(Decoder):
@@ -53,7 +58,8 @@ class PaperDecoder(Decoder):
 
     def forward(self, codes: Tensor, context: list[Tensor], times: Tensor) -> Tensor:
         lead = codes.shape[:2]
-        features = self.first(codes.flatten(0, 1)[..., None, None])
+        features = (codes.flatten(0, 1) @ _rows(self.first.weight)).unflatten(1, (4, 4, -1))
+        features = (features + self.first.get_parameter("bias").to(features.dtype)).movedim(-1, 1)
         for norm, conv, skip_half in zip(self.norms, self.convs, context, strict=True):
             features = F.leaky_relu_(_normalise(norm, features, lead[0]), 0.2)
             features = conv_transpose(features, conv.get_parameter("weight")[: features.shape[1]], None, 2, 1)

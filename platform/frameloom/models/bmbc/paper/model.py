@@ -59,7 +59,7 @@ class PaperModel(Interpolator[Frame, Pair]):
     def study(self, planes: Planes) -> Frame:
         (rgb,) = planes
         maps = [rgb] if self.context is None else [rgb, self.context(rgb).relu_().float()]
-        source = torch.cat(maps, dim=1).contiguous()
+        source = torch.cat(maps, dim=1).contiguous(memory_format=torch.channels_last)
         return Frame(source, self.motion.pyramid(self._fitted(rgb)))
 
     def relate(self, first: Frame, last: Frame) -> Pair:

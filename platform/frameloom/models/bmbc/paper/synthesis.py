@@ -89,7 +89,7 @@ class FilterNetwork(nn.Module):
             band = slice(max(0, top - reach), top + rows + reach)
             warped = [sample_masked((first, last)[k % 2], where[:, :, band]) for k, where in enumerate(points)]
             inputs = warped if self.config.variant == "none" else [first[:, :3, band], *warped, last[:, :3, band]]
-            weights = self.weights(torch.cat(inputs, dim=1).contiguous(memory_format=torch.channels_last))
-            picture = apply_filters(torch.stack([candidate[:, :3] for candidate in warped], dim=1), weights)
+            weights = self.weights(torch.cat([part.movedim(1, -1) for part in inputs], -1).movedim(-1, 1))
+            picture = apply_filters(torch.stack([part[:, :3] for part in warped], dim=1).contiguous(), weights)
             bands.append(picture[:, :, top - band.start :][:, :, :rows])
         return torch.cat(bands, dim=2)

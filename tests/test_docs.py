@@ -1,0 +1,90 @@
+"""The manual's commands, programs and links."""
+
+import re
+import shlex
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from frameloom.cli import common, main
+from frameloom.media.writer import write_clip, write_image
+from services import ROOT
+from support.commands import FRAMELOOM, clean_environment, gliding_squares, run
+
+FIRST = ("your-videos", "training", "sweeps", "p2p", "bmbc", "monkeynet", "videoae", "registry")
+PAGES = list(
+    dict.fromkeys([ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in FIRST), *ROOT.glob("docs/*.md")])
+)
+NOT_FROM_THE_START = re.compile(r"^## (Measured|With Docker)|^##+ Published results", re.MULTILINE)
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(text):
+    """As arguments of `frameloom`, and whether they are written as a job."""
+    for line in "".join(blocks(text, "sh")).replace("\\\n", " ").splitlines():
+        if found := re.match(r"\s*(?:frameloom |ray job submit .*?-- python jobs/(\w+)\.py)(.*)", line):
+            yield [*filter(None, [found[1]]), *shlex.split(found[2], comments=True)], bool(found[1])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_files_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (path or page.name)).exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], (
+            anchor
+        )
+    for path in re.findall(r"\b(?:benchmarks|examples|infra|jobs|shards|tests)/[\w/.-]+\.(?:py|yaml|txt)\b", text):
+        assert (ROOT / path).exists(), path
+
+
+class Parsed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_gets_past_its_parser(page, monkeypatch):
+    cli = common.tyro.cli
+
+    def only_parse(*arguments, **options):
+        cli(*arguments, **options)
+        raise Parsed
+
+    monkeypatch.setattr(common.tyro, "cli", only_parse)
+    for words, _ in commands(page.read_text()):
+        if "--config" in words or "nextframe-tiny" in words:  # these need what an earlier command makes
+            continue
+        with pytest.raises(Parsed):
+            main.main(words)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(2400)
+def test_the_manual_runs_from_start_to_end(tmp_path):
+    """With the tiny presets, and without what needs a bucket, a published dataset or a server."""
+    rng, clips = np.random.default_rng(0), gliding_squares()
+    for name, clip in clips.items():
+        write_clip(str(tmp_path / f"footage/{name}.mp4"), clip, 25)
+    write_clip(str(tmp_path / "in.mp4"), clips["clip0"], 25)
+    shutil.copy(tmp_path / "in.mp4", tmp_path / "driver.mp4")
+    for name in ("a", "b", "still"):
+        write_image(tmp_path / f"{name}.png", clips["clip1"][rng.integers(16)])
+    environment = clean_environment(tmp_path / ".frameloom", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
+    there, ran = {"cwd": tmp_path, "env": environment, "timeout": 600}, set()
+    for page in PAGES:
+        text = NOT_FROM_THE_START.split(page.read_text())[0]
+        for words, is_job in commands(text):
+            line = " ".join(words).replace("-small", "-tiny").replace("~/", "")
+            if not (is_job or re.search(r"s3://|--recipe|^serve|nextframe", line)):
+                run([*FRAMELOOM, *re.sub(r"--(steps|trials) \d+", r"--\1 4", line).split()], **there)
+                ran.add(words[0])
+        for program in blocks(text, "python"):
+            tracking = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/.frameloom/mlflow.db"}
+            run([sys.executable, "-c", program], **there | {"env": environment | tracking})
+    assert ran >= main.COMMANDS.keys() - {"serve", "demo", "doctor"}
