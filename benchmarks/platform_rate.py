@@ -1,58 +1,88 @@
 """Training through the whole platform, against the bare loop on a batch in memory and an empty Ray Train job.
 
-    python benchmarks/platform_rate.py DATASET [--preset p2p-small] [--steps 400] [--workers 1]
+    python benchmarks/platform_rate.py DATASET [--preset p2p-small] [--steps 400] [--workers 1] [--init-from MODEL]
 
-DATASET may be in a bucket. Each measurement runs in a fresh process, one at a time.
+DATASET is copied into a SeaweedFS on this machine, which also takes the checkpoints. Each measurement runs in a fresh
+process, one at a time. Rates are of the preset's longest stage, between its first tenth and its end.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "infra"))
+
+
+def steady_part(arguments: argparse.Namespace) -> tuple:
+    from frameloom.fields import with_fields
+    from frameloom.models.catalog import preset
+    from frameloom.training.timeline import timeline
+
+    config = with_fields(preset(arguments.preset), {"steps": arguments.steps})
+    stage, steps = max(timeline(config), key=lambda entry: len(entry[1]))
+    return config, stage, steps, steps[len(steps) // 10]
 
 
 def bare(arguments: argparse.Namespace) -> dict[str, float]:
     import torch
 
-    from frameloom import open_dataset
-    from frameloom.fields import with_fields
-    from frameloom.models.catalog import preset
+    from frameloom import load_model, open_dataset
+    from frameloom.config import threads
     from frameloom.models.tensors import tune_host
     from frameloom.training.trainer import Trainer, new_model
 
+    (config, stage, steps, warm), times = steady_part(arguments), {}
     tune_host()
-    config = with_fields(preset(arguments.preset), {"steps": arguments.steps})
-    stage, trainer = config.stages()[0], Trainer(config, new_model(config), torch.device("cpu"))
-    batch = open_dataset(arguments.dataset).clips(stage.clips).batch(0, 0, stage.batch_size, range(stage.batch_size))
-    times = []
-    for step in range(arguments.steps):
+    torch.set_num_threads(threads(config.max_threads))
+    trainer = Trainer(config, new_model(config), torch.device("cpu"))
+    if arguments.init_from:
+        trainer.model.start_from(load_model(arguments.init_from))
+    batch = open_dataset(arguments.dataset).clips(stage.clips).batch(0, 0, stage.batch_size)
+    for step in steps:
         trainer.step(step, batch)
-        times.append(time.time())
-    warm = arguments.steps // 10
-    return {"clips_per_second": stage.batch_size * (arguments.steps - warm) / (times[-1] - times[warm - 1])}
+        times[step] = time.time()
+    return {"clips_per_second": stage.batch_size * (steps[-1] - warm) / (times[steps[-1]] - times[warm])}
 
 
 def platform(arguments: argparse.Namespace) -> dict[str, float]:
-    """By the clock of whoever watches the run: validation, logging and checkpoints on the way all count."""
+    """Logging and checkpoints count in both rates."""
     from frameloom.cli.main import main
-    from frameloom.models.catalog import preset
     from frameloom.tracking.runs import Run
 
-    heard, add = [], Run.add
+    heard, add, (_, stage, steps, warm) = [], Run.add, steady_part(arguments)
     Run.add = lambda run, event: (heard.append((time.time(), event)), add(run, event))[1]  # type: ignore[method-assign]
-    flags = f"--data {arguments.dataset} --steps {arguments.steps} --workers {arguments.workers}"
-    assert main(["train", arguments.preset, *flags.split()]) == 0
-    steady = [
-        (at, event) for at, event in heard if arguments.steps // 10 <= event.step < arguments.steps and event.metrics
+    flags = f"--data s3://bucket/data --storage s3://bucket --steps {arguments.steps} --workers {arguments.workers}"
+    assert (
+        main(
+            [
+                "train",
+                arguments.preset,
+                *flags.split(),
+                *["--init-from", arguments.init_from] * bool(arguments.init_from),
+            ]
+        )
+        == 0
+    )
+    logged = [(at, event) for at, event in heard if warm <= event.step < steps.stop and event.metrics]
+    # The loop's own meter, which starts before a validation: so the readings that follow one are left out.
+    spans = [
+        (now.step - before.step, now.metrics)
+        for (_, before), (_, now) in itertools.pairwise(logged)
+        if not before.validation
     ]
-    (began, first), (ended, last) = steady[0], steady[-1]
+    seconds = sum(count / metrics["clips_per_second"] for count, metrics in spans)
+    (began, first), (ended, last) = logged[0], logged[-1]
     return {
         "first_step_at": next(at for at, event in heard if event.step),
-        "clips_per_second": preset(arguments.preset).batch_size * (last.step - first.step) / (ended - began),
-        "data_wait_share": sum(event.metrics["data_wait_share"] for _, event in steady) / len(steady),
+        "steady_clips_per_second": sum(count for count, _ in spans) / seconds,
+        "with_validation": stage.batch_size * (last.step - first.step) / (ended - began),
+        "data_wait_share": sum(event.metrics["data_wait_share"] for _, event in logged) / len(logged),
     }
 
 
@@ -87,19 +117,25 @@ if __name__ == "__main__":
     parser.add_argument("--preset", default="p2p-small")
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--init-from", type=os.path.abspath, help="an exported folder")
     parser.add_argument("--only", nargs="+", default=["bare", "platform", "empty"])
     parser.add_argument("--child", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.child:
         print(json.dumps(globals()[arguments.child](arguments)))
         sys.exit()
-    for name in arguments.only:
-        with tempfile.TemporaryDirectory() as home:
+    from frameloom.storage import open_url
+    from services import seaweedfs
+
+    with tempfile.TemporaryDirectory() as scratch, seaweedfs(Path(scratch)) as keys:
+        os.environ.update(keys, FRAMELOOM_HOME=f"{scratch}/home")
+        open_url("s3://bucket")[0].put(arguments.dataset, "bucket/data", recursive=True)
+        for name in arguments.only:
             began, command = time.time(), [sys.executable, *sys.argv, "--child", name]
-            done = subprocess.run(command, env=os.environ | {"FRAMELOOM_HOME": home}, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        figures = json.loads(done.stdout.splitlines()[-1])
-        if "first_step_at" in figures:
-            figures["seconds_to_first_step"] = figures.pop("first_step_at") - began
-        print(name, json.dumps({key: round(value, 4) for key, value in figures.items()}), flush=True)
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(done.stderr)
+            figures = json.loads(done.stdout.splitlines()[-1])
+            if "first_step_at" in figures:
+                figures["seconds_to_first_step"] = figures.pop("first_step_at") - began
+            print(name, json.dumps({key: round(value, 4) for key, value in figures.items()}), flush=True)

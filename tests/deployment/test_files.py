@@ -60,7 +60,8 @@ def kubectl(tmp_path):
     etcd = f"--listen-client-urls={store} --advertise-client-urls={store} --listen-peer-urls=http://127.0.0.1:{peer}"
     api = f"""--etcd-servers={store} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
         --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens --service-account-key-file=key
-        --service-account-signing-key-file=key --service-account-issuer=test --disable-admission-plugins=ServiceAccount"""
+        --service-account-signing-key-file=key --service-account-issuer=test
+        --disable-admission-plugins=ServiceAccount"""
     command = [tool("kubectl"), f"--server=https://127.0.0.1:{port}", "--token=test", "--insecure-skip-tls-verify"]
 
     def call(words, **options):

@@ -52,7 +52,8 @@ def _cause(event: _errors.ParseErrorEvent) -> str:
         case _errors.UnrecognizedArgs():
             return f"Did not expect {' '.join(event.tokens)}"
         case _errors.InvalidChoice():
-            return f"{name(event.argument)} is one of {', '.join(sorted(set(event.choices) - {'None'}))}; not {event.value}"
+            choices = ", ".join(sorted(set(event.choices) - {"None"}))
+            return f"{name(event.argument)} is one of {choices}; not {event.value}"
         case _errors.BadValue():
             return f"{name(event.argument)} needs a value"
         case _errors.InstantiationFailure() if event.argument:

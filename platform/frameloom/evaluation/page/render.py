@@ -6,7 +6,6 @@ from pathlib import Path
 
 import jinja2
 
-from ... import __version__
 from ...metrics.intervals import half_width
 from ..evaluate import Evaluation
 from ..lineage import overlap_warning
@@ -27,7 +26,7 @@ def render(evaluations: Sequence[Evaluation]) -> str:
         evaluations=evaluations,
         comparisons=compare(evaluations),
         warnings=[overlap_warning(e.uri, e.overlap, e.trials[0].held_out.split) for e in evaluations if e.overlap],
-        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom {__version__}",
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom",
         full_error=FULL_ERROR,
         shown_clips=shown_clips,
         curves=curves,
