@@ -14,16 +14,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "platform"))
 
 import torch
 from model_rows import ROWS
-from torch.utils.flop_counter import FlopCounterMode
 
 from frameloom.models.tensors import autocast, best_device, place, tune_host
 
-UNIT_GFLOP, SECONDS_EACH = 9.66, 6
+UNIT_GFLOP, SECONDS_EACH = 9.66, 4
 
 
 def best_time(work, device, least_runs, seconds=0):
@@ -55,8 +55,12 @@ def measure(name, device, precision, compiled):
 
 
 def gigaflops(name):
+    from torch.utils.flop_counter import FlopCounterMode
+
     work = ROWS[name].prepare(torch.device("meta"), "fp32", False)
-    with FlopCounterMode(display=False) as counter:
+    counter = FlopCounterMode(display=False)
+    counter.mod_tracker = mock.MagicMock(parents={"Global"})  # the real one cannot follow a gradient penalty
+    with counter:
         work()
     return counter.get_total_flops() / 1e9
 

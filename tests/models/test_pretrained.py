@@ -11,6 +11,7 @@ from frameloom.datasets.demo import sample_clips
 from frameloom.fields import with_fields
 from frameloom.media.reader import read_image
 from frameloom.models.catalog import preset
+from frameloom.models.layers import vgg
 from frameloom.models.layers.hub import available, imagenet_levels, read_weights
 from frameloom.models.layers.resnet import ResNet50
 from frameloom.models.layers.vgg import VGG16, perceptual_distance
@@ -64,6 +65,14 @@ def test_the_perceptual_distance_grows_with_blur(man_in_a_car):
     true, *others = (list(real(VGG16, PAPER.vgg).stages(one)) for one in (picture, *blurred))
     same, soft, mushy = (perceptual_distance(other, true) for other in others)
     assert abs(same) < 1e-4 < 0.1 < soft < mushy < 5
+
+
+def test_the_loss_and_its_gradient_equal_the_plain_form(monkeypatch):
+    monkeypatch.setattr(vgg, "PIXELS_AT_ONCE", 2 * 32 * 32)
+    network, (made, truth) = VGG16().double().requires_grad_(False), torch.rand(2, 3, 3, 32, 32, dtype=torch.float64)
+    ours = 3 * network.loss(made.requires_grad_(), network.targets(truth, 32), 32)
+    plain = 3 * sum([F.l1_loss(*pair) for pair in zip(network.stages(made), network.stages(truth), strict=True)][:4])
+    torch.testing.assert_close(*((loss, torch.autograd.grad(loss, made)) for loss in (ours, plain)))
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from .winograd import TILE, Plan
 
 # In the time of one operation of PyTorch's forward kernel, as measured on Zen 3 cores.
-PER_PRODUCT, PER_CHANNEL, PER_KERNEL_VALUE, PER_CALL = 1.25, 450, 130, 2e7
-SLOW_TRANSPOSE, SLOW_WEIGHT_GRADIENT = 1.2, 1.6
-"""Against that kernel. PyTorch's weight gradient alone takes two to four times as long as its forward pass."""
+PER_PRODUCT, PER_CHANNEL, PER_KERNEL_VALUE, PER_CALL = 1.25, 540, 300, 2e7
+SLOW_TRANSPOSE, SLOW_WEIGHT_GRADIENT = 1.2, 1.3
+"""Against that kernel. PyTorch's weight gradient takes longer than its forward pass."""
 
 
 class Conv2d(nn.Conv2d):

@@ -15,6 +15,7 @@ from .hub import imagenet_levels
 from .warp import resize
 
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+PIXELS_AT_ONCE = 3 * 224 * 224
 
 
 class VGG16(nn.Module):
@@ -42,8 +43,18 @@ class VGG16(nn.Module):
             return self._first_four(pictures, side)
 
     def loss(self, made: Tensor, targets: list[Tensor], side: int) -> Tensor:
-        """The sum of four stages' mean absolute differences, on pictures resized to `side`."""
-        return torch.stack([F.l1_loss(*pair) for pair in zip(self._first_four(made, side), targets, strict=True)]).sum()
+        """The sum of four stages' mean absolute differences, on pictures resized to `side`.
+
+        Its gradient is taken at once, a few pictures at a time, so that no features wait for the backward pass.
+        """
+        each, total = max(1, PIXELS_AT_ONCE // side**2) if made.is_cpu else len(made), made.new_zeros(())
+        for part, *wanted in zip(*(maps.split(each) for maps in (made, *targets)), strict=True):
+            pictures = part.detach().requires_grad_()
+            errors = [F.l1_loss(*pair) for pair in zip(self._first_four(pictures, side), wanted, strict=True)]
+            error = torch.stack(errors).sum() * len(part) / len(made)
+            (slope,) = torch.autograd.grad(error, pictures)
+            total = total + error.detach() + ((part - pictures.detach()) * slope).sum()
+        return total
 
     def _first_four(self, pictures: Tensor, side: int) -> list[Tensor]:
         return list(islice(self.stages(resize(pictures, (side, side))), 4))

@@ -20,7 +20,7 @@ from torch import Tensor
 
 TILE = 4
 POINTS = (0, 1, -1, 2, -0.5, 0.5)
-VALUES_AT_ONCE = 2**20
+VALUES_AT_ONCE = 2**21
 """Of transformed tiles, so that they stay in the processor's cache between one product and the next."""
 LEAST_ROWS = 96
 """Of a product, or it would be bound by reading the weights."""
@@ -29,7 +29,7 @@ LEAST_ROWS = 96
 @functools.cache
 @torch.inference_mode(False)  # a cached tensor may later meet autograd
 def _transforms(taps: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    """For flattened square tiles: of the wide side, of the kernel, and of the narrow side."""
+    """Along one side of a tile: of the wide side, of the kernel, and of the narrow side."""
     span = TILE + taps - 1
 
     def evaluation(terms: int) -> np.ndarray:
@@ -37,7 +37,14 @@ def _transforms(taps: int, dtype: torch.dtype) -> tuple[Tensor, ...]:
         return np.vstack([np.vander(np.array(POINTS[: span - 1], float), terms, increasing=True), np.eye(terms)[-1]])
 
     matrices = np.linalg.inv(evaluation(span)).T, evaluation(taps), evaluation(TILE)
-    return tuple(torch.tensor(np.kron(matrix, matrix), dtype=dtype, device="cpu") for matrix in matrices)
+    return tuple(torch.tensor(matrix, dtype=dtype, device="cpu") for matrix in matrices)
+
+
+def _both_ways(matrix: Tensor, tiles: Tensor) -> Tensor:
+    """An M×N matrix, applied across and down tiles whose N×N places come first. Gives M×M×the rest."""
+    rows, side = matrix.shape
+    across = torch.bmm(matrix.expand(side, -1, -1), tiles.contiguous().view(side, side, -1))
+    return (matrix @ across.view(side, -1)).view(rows, rows, -1)
 
 
 class Part(NamedTuple):
@@ -82,7 +89,7 @@ class Plan:
         narrow, wide, depth, *_ = self.weight
         phases = weight.reshape(narrow, wide, depth, self.taps, self.stride, self.taps, self.stride)
         flat = phases.permute(3, 5, 2, 0, 4, 6, 1).reshape(self.taps**2, -1)
-        return (_transforms(self.taps, weight.dtype)[1] @ flat).view(self.span**2, depth, narrow, -1)
+        return _both_ways(_transforms(self.taps, weight.dtype)[1], flat).view(self.span**2, depth, narrow, -1)
 
     def forward(self, wide: Tensor, kernels: Tensor, narrow: Tensor) -> None:
         """Fills `narrow`."""
@@ -95,7 +102,7 @@ class Plan:
             own = self._narrow_part(narrow, part)
             whole = own.new_empty(self._rounded(own)) if own.shape != self._rounded(own) else own
             target = _tiles(whole)
-            target.copy_((back @ products.flatten(1)).view(target.shape))
+            target.copy_(_both_ways(back, products).view(target.shape))
             if whole is not own:
                 own.copy_(whole[:, :, : own.shape[2], : own.shape[3]])
 
@@ -113,7 +120,7 @@ class Plan:
                     met.add_(torch.bmm(tiles, kernels[:, tap]))
             window = wide.new_zeros(self._window_shape(part))
             target = self._overlapping(window)
-            values = (back @ products.flatten(1)).view(target.shape)
+            values = _both_ways(back, products).view(target.shape)
             for piece in itertools.product((slice(TILE), slice(TILE, None)), repeat=2):  # in each, no tiles overlap
                 target[piece].add_(values[piece])
             own, inner = self._meeting(wide, window, part)
@@ -127,7 +134,7 @@ class Plan:
             for total, rows in zip(sums, self._slices(tiles), strict=True):
                 total.baddbmm_(pulled, rows, beta=min(1, number))
         back = _transforms(self.taps, narrow.dtype)[1].T
-        taps = torch.stack([back @ total.flatten(1) for total in sums])
+        taps = torch.stack([_both_ways(back, total) for total in sums])
         taps = taps.view(depth, self.taps, self.taps, outputs, self.stride, self.stride, inputs)
         return taps.permute(3, 0, 1, 4, 2, 5, 6).reshape(outputs, *self.weight[2:], inputs).movedim(-1, 1)
 
@@ -150,7 +157,7 @@ class Plan:
         for part in self._parts():
             own, inner = self._meeting(wide, window := wide.new_zeros(self._window_shape(part)), part)
             inner.copy_(own)
-            tiles = forth @ self._overlapping(window).reshape(self.span**2, -1)
+            tiles = _both_ways(forth, self._overlapping(window))
             yield part, tiles.view(self.span**2, -1, self.weight[1] * self.stride**2)
 
     def _window_shape(self, part: Part) -> tuple[int, ...]:
@@ -191,7 +198,7 @@ class Plan:
         own = self._narrow_part(narrow, part)
         if own.shape != self._rounded(own):
             own = F.pad(own, (0, 0, 0, -own.shape[3] % TILE, 0, -own.shape[2] % TILE))
-        tiles = _transforms(self.taps, narrow.dtype)[2] @ _tiles(own).reshape(TILE**2, -1)
+        tiles = _both_ways(_transforms(self.taps, narrow.dtype)[2], _tiles(own))
         return tiles.view(self.span**2, -1, self.weight[0])
 
 

@@ -56,8 +56,9 @@ class Renderer(nn.Module):
         self.out = ConvTranspose2d(width, 3, 3, 1, 1)
 
     def forward(self, volumes: Tensor) -> Tensor:
-        refined = F.leaky_relu_(self.refine2(F.leaky_relu_(self.refine1(volumes))))
-        folded = refined.permute(0, 3, 4, 1, 2).flatten(3).movedim(-1, 1)
+        # The second activation follows the fold, so that training keeps one copy of the largest tensor, not two.
+        folded = self.refine2(F.leaky_relu_(self.refine1(volumes))).permute(0, 3, 4, 1, 2).flatten(3)
+        folded = F.leaky_relu_(folded).movedim(-1, 1)
         return self.out(F.leaky_relu_(self.up2(F.leaky_relu_(self.up1(F.leaky_relu_(self.mix(folded)))))))
 
 

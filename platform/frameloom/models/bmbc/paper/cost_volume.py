@@ -36,5 +36,8 @@ def _along(features: Tensor, paths: Tensor, scale: float) -> tuple[Tensor, Tenso
     if scale == 0:
         return features[:, :, None], 1
     points = positions(paths, scale)
-    values = sample(features, points.transpose(1, 2).flatten(2, 3)).unflatten(2, (paths.shape[1], -1))
+    if len(features) == 1:  # a CPU's threads share out the batch, so the offsets pose as one
+        values = sample(features.expand(paths.shape[1], -1, -1, -1), points[0]).transpose(0, 1)[None]
+    else:
+        values = sample(features, points.transpose(1, 2).flatten(2, 3)).unflatten(2, (paths.shape[1], -1))
     return values, is_inside(points, features.shape[-2:])[:, :, 0]
