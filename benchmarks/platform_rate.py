@@ -124,12 +124,11 @@ if __name__ == "__main__":
     if arguments.child:
         print(json.dumps(globals()[arguments.child](arguments)))
         sys.exit()
-    from frameloom.storage import open_url
-    from services import seaweedfs
+    from services import seaweedfs, upload
 
     with tempfile.TemporaryDirectory() as scratch, seaweedfs(Path(scratch)) as keys:
         os.environ.update(keys, FRAMELOOM_HOME=f"{scratch}/home")
-        open_url("s3://bucket")[0].put(arguments.dataset, "bucket/data", recursive=True)
+        upload(Path(arguments.dataset), "s3://bucket/data")
         for name in arguments.only:
             began, command = time.time(), [sys.executable, *sys.argv, "--child", name]
             done = subprocess.run(command, capture_output=True, text=True)

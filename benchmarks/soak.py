@@ -20,7 +20,7 @@ from frameloom.storage import open_url
 from frameloom.training.checkpoints import Checkpoints
 
 sys.path.append(str(Path(__file__).parents[1] / "infra"))
-from services import running, seaweedfs
+from services import running, seaweedfs, upload
 
 SAMPLES, RUN = 10, "s3://bucket/runs/soak"
 
@@ -46,7 +46,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, seaweedfs(Path(scratch)) as keys:
         os.environ.update(keys, FRAMELOOM_HOME=f"{scratch}/home", FRAMELOOM_CACHE_GB=given.cache_gb)
         fs, run = open_url(RUN)
-        fs.put(given.dataset, "bucket/data", recursive=True)
+        upload(Path(given.dataset), "s3://bucket/data")
         flags = "--data s3://bucket/data --storage s3://bucket --name soak --steps 10000000 --checkpoint-every 100"
         command = [sys.executable, "-m", "frameloom", "train", given.preset, *flags.split()]
         with running(command, log := Path(scratch, "train.txt")) as process:

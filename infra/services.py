@@ -19,6 +19,8 @@ import botocore.config
 import psutil
 import requests
 
+from frameloom.storage import open_url
+
 ROOT = Path(__file__).resolve().parents[1]
 T = TypeVar("T")
 
@@ -121,3 +123,10 @@ def mlflow_server(folder: Path, environment: Mapping[str, str]) -> Iterator[str]
     with running(command, folder / "log.txt", cwd=folder, env={**environment, **quiet}):
         wait_until(lambda: requests.get(f"http://127.0.0.1:{port}/health", timeout=5).raise_for_status(), 180)
         yield f"http://127.0.0.1:{port}"
+
+
+def upload(folder: Path, url: str) -> None:
+    """One file at a time: SeaweedFS has failed under many uploads at once."""
+    fs, root = open_url(url)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        fs.pipe_file(f"{root}/{file.relative_to(folder)}", file.read_bytes())

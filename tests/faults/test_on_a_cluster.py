@@ -9,7 +9,7 @@ import pytest
 from frameloom.media.writer import write_clip
 from frameloom.storage import open_url
 from local_cluster import LocalCluster
-from services import ROOT, find_weed, wait_until
+from services import ROOT, find_weed, upload, wait_until
 from support.commands import FRAMELOOM, clean_environment, gliding_squares, run, run_json, started
 from support.runs import wait_for_step
 
@@ -29,7 +29,7 @@ def cluster(private_home, tmp_path_factory):
         cluster.client = clean_environment(folder / "client", **cluster.variables)
         for name, clip in gliding_squares().items():
             write_clip(str(folder / "videos" / f"{name}.mp4"), clip, 25)
-        open_url(DATA)[0].put(str(folder / "videos"), "bucket/videos", recursive=True)
+        upload(folder / "videos", "s3://bucket/videos")
         assert submit(cluster, f"shard s3://bucket/videos {DATA} --size 64")["videos"] == 10
         yield cluster
 

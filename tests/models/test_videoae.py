@@ -95,7 +95,7 @@ def test_a_still_video_has_a_still_trajectory_whatever_the_weights():
 def test_true_steps_chain_to_the_true_trajectory(monkeypatch):
     scene, cameras = model_of("videoae-tiny").scene, pose_matrix(torch.randn(5, 6, dtype=torch.float64))
     monkeypatch.setattr(scene, "between", lambda a, b: cameras[a].inverse() @ cameras[b])
-    found = torch.cat([camera for _, camera in scene.tracked(torch.arange(5)[:, None])])
+    found = torch.stack([camera for _, camera in scene.tracked(torch.arange(5).split([1, 3, 1]))])
     torch.testing.assert_close(found, cameras[0].inverse() @ cameras)
 
 

@@ -68,7 +68,9 @@ class VideoAutoencoder(Viewer):
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         vgg = "" if protocol.name == VALIDATION else self.config.vgg
         scores = score_frames(self._predictions(clips), clips, slice(1, None), vgg)
-        places = torch.stack([cameras[:, :3, 3] for _, cameras in self.scene.tracked(clips.unbind(1))], 1)
+        places = torch.stack(
+            [torch.stack([camera[:3, 3] for _, camera in self.scene.tracked([clip])]) for clip in clips]
+        )
         straight = torch.arange(clips.shape[1], device=clips.device)[:, None].expand_as(places)
         return scores | {"model": replace(scores["model"], path=places), "straight path": Scores({}, path=straight)}
 

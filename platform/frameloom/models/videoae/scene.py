@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from ..tensors import full_precision
-
 ANCHOR_EVERY = 12
 
 
@@ -58,14 +56,14 @@ class Scene(nn.Module, ABC):
             if number and number % ANCHOR_EVERY == 0:
                 volumes, anchor = self.encoder(made), frames
 
-    def tracked(self, frames: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each batch of frames with its N×4×4 float64 cameras, which take its points to the first frame's."""
-        before: tuple[Tensor, Tensor] | None = None
-        for now in frames:
+    def tracked(self, runs: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Of a video in runs of frames: each frame, and the float64 camera that takes its points to the first's."""
+        before: Tensor | None = None
+        for run in runs:
             if before is None:
-                cameras = torch.eye(4, dtype=torch.float64, device=now.device).expand(len(now), 4, 4)
-            else:
-                step = self.step(before[0], now)
-                with full_precision(now.device):
-                    cameras = before[1] @ step
-            yield (before := (now, cameras))
+                before, run, camera = run[:1], run[1:], torch.eye(4, dtype=torch.float64, device=run.device)
+                yield before[0], camera
+            if len(run):
+                for frame, step in zip(run, self.step(torch.cat([before, run[:-1]]), run), strict=True):
+                    yield frame, (camera := camera @ step)
+                before = run[-1:]

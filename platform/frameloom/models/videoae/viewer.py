@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from .voxel_scene import VoxelScene
 
 SMOOTH, LOCKED_UP_TO = 15, 32
 PIXELS_AT_ONCE = 2**16
+T = TypeVar("T")
 
 
 class Viewer(VideoModel):
@@ -71,7 +72,8 @@ class Viewer(VideoModel):
     @torch.inference_mode()
     def trajectory(self, video: Iterable[np.ndarray]) -> np.ndarray:
         """T×3×4 camera-to-world matrices. The world is the first frame's camera, and its unit is not metric."""
-        return paths.rigid(torch.cat([camera for _, camera in self.scene.tracked(self._pictures(video))]).cpu().numpy())
+        tracked = self.scene.tracked(map(torch.cat, self._runs(self._pictures(video))))
+        return paths.rigid(torch.stack([camera for _, camera in tracked]).cpu().numpy())
 
     @torch.inference_mode()
     def stabilise(self, video: Iterable[np.ndarray], smooth: int | None = None) -> Iterator[np.ndarray]:
@@ -84,9 +86,15 @@ class Viewer(VideoModel):
         frames = self._pictures(video)
         head = list(islice(frames, LOCKED_UP_TO + 1))
         smooth = SMOOTH * (len(head) > LOCKED_UP_TO) if smooth is None else smooth
-        scene, frames = self.scene, chain(head, frames)
-        aimed = _smoothed(scene.tracked(frames), smooth) if smooth else ((f, scene.between(f, head[0])) for f in frames)
-        yield from self._delivered(scene.picture(scene.move(scene.encoder(f), aim.float())) for f, aim in aimed)
+        scene, runs = self.scene, map(torch.cat, self._runs(chain(head, frames)))
+        if smooth:
+            aimed = (
+                tuple(map(torch.stack, zip(*run, strict=True)))
+                for run in self._runs(_smoothed(scene.tracked(runs), smooth))
+            )
+        else:
+            aimed = ((run, scene.between(run, head[0].expand_as(run))) for run in runs)
+        yield from self._delivered(scene.picture(scene.move(scene.encoder(run), aim.float())) for run, aim in aimed)
 
     def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """`mode` picks the method. With `follow`, the first of `frames` is the picture and the others drive it."""
@@ -128,8 +136,13 @@ class Viewer(VideoModel):
                     return
             yield from to_uint8(batch)
 
+    def _runs(self, items: Iterator[T]) -> Iterator[list[T]]:
+        """As many frames' worth as are computed at once."""
+        while run := list(islice(items, max(1, PIXELS_AT_ONCE // self.size**2))):
+            yield run
+
     def _rendered(self, volume: Tensor, matrices: Tensor) -> Iterator[np.ndarray]:
-        parts = matrices.split(max(1, PIXELS_AT_ONCE // self.size**2))
+        parts = map(torch.stack, self._runs(iter(matrices)))
         return self._delivered(self.scene.picture(self.scene.transform(volume, part[None])) for part in parts)
 
     def _poses(self, path: str | np.ndarray, frames: int, amount: float) -> np.ndarray:
