@@ -110,7 +110,7 @@ ROWS = {
     "monkeynet-actions-step": Row(step("monkeynet-actions", 8), 46, 2.5),
     "monkeynet-16-frames": Row(using("monkeynet-actions", animating), 16 * 2.5, 7),
     "bmbc-x2": Row(using("bmbc-vimeo90k", interpolating(2)), 167, 3, 1.2),
-    "bmbc-x8": Row(using("bmbc-vimeo90k", interpolating(8)), 1167, 6),
+    "bmbc-x8": Row(using("bmbc-vimeo90k", interpolating(8)), 1167, 6, 1.2),
     "videoae-frame": Row(using("videoae-realestate10k", rendering), 14, 2.5, 0.7),
     "videoae-step": Row(step("videoae-realestate10k", 1), 683, 2.5, 4.6),
     "videoae4d-middle-frame": Row(using("videoae4d-hmdb51", middle_frame), 38, 2.5, 0.7),

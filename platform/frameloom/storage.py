@@ -1,6 +1,7 @@
 """Paths and URLs: opening them, writing to them whole, and telling a user why they failed."""
 
 import contextlib
+import errno
 import os
 import re
 import uuid
@@ -91,7 +92,12 @@ def _cause(url: str, error: Exception) -> str | None:
 def write_new(fs: AbstractFileSystem, path: str, data: bytes) -> None:
     """Raises an `OSError` if the file exists. Of several that try at once, one succeeds."""
     if not isinstance(fs, LocalFileSystem):
-        fs.pipe_file(path, data, mode="create")
+        try:
+            fs.pipe_file(path, data, mode="create")
+        except OSError as error:
+            if error.errno != errno.ENOSYS or fs.exists(path):
+                raise
+            fs.pipe_file(path, data)  # this server has no conditional writes
         return
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with open(path, "xb") as file:  # fsspec would look first, and then write

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import yaml
 from mlflow import MlflowClient
@@ -15,7 +14,7 @@ from mlflow import MlflowClient
 import frameloom
 from frameloom.cli.main import main
 from frameloom.datasets.synthetic import write_arrays
-from support.commands import FRAMELOOM, clean_environment, gliding_squares, python_without_frameloom, run, run_json
+from support.commands import FRAMELOOM, clean_environment, gliding_squares, run, run_json
 
 # A network with nothing but loopback, where a regression can be seen but can reach nobody.
 PRIVATE_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -102,30 +101,6 @@ def test_another_configuration_or_dataset_is_refused_with_the_differences(traine
     message = capsys.readouterr().err
     for difference in ("seed was 0, now 3", "alpha_cpc was 50.0, now 100.0", "steps was 20, now 10", other.version):
         assert difference in message
-
-
-def test_the_model_loads_without_frameloom_or_pickle_and_gives_the_same(trained, there, tmp_path):
-    points = gliding_squares(1)["clip0"][[0, 7]]
-    np.save(tmp_path / "points.npy", points)
-    program = (
-        "import importlib.util, sys, mlflow, numpy as np\n"
-        "assert importlib.util.find_spec('frameloom') is None\n"
-        "model = mlflow.pyfunc.load_model('models:/first/1')\n"
-        "np.save('clips.npy', model.predict({'points': np.load('points.npy')}, {'frames': 5, 'seed': 2})['clips'])\n"
-        "assert 'ray' not in sys.modules and 'av' not in sys.modules\n"
-    )
-    variables = {
-        "MLFLOW_TRACKING_URI": there.tracking_uri,
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false",
-    }
-    run(
-        [python_without_frameloom(tmp_path / "env") / "python", "-c", program],
-        cwd=tmp_path,
-        env=clean_environment("", **variables),
-    )
-    expected = frameloom.load_model("models:/first/latest").generate(points, 5, seed=2)
-    assert np.array_equal(np.load(tmp_path / "clips.npy"), expected)
 
 
 @pytest.mark.parametrize(

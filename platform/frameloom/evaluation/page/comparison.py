@@ -55,6 +55,11 @@ class Comparison:
     def meaning(self, metric: str) -> Meaning:
         return {**GLOSSARY, **self.first.model.config.glossary}.get(metric, Meaning(""))
 
+    def exact_clips(self) -> int:
+        """Those that a baseline gets right throughout. At 100 dB each, a few outweigh all others in a mean."""
+        scores = [one.scores.metrics["psnr"] > 99 for one in self.predictors if "psnr" in one.scores.metrics]
+        return max((int(exact.sum()) for exact in scores if not exact.all()), default=0)
+
     def difference(self, other: Predictor, metric: str) -> Difference | None:
         if other is self.first or not all(metric in one.scores.metrics for one in (self.first, other)):
             return None
