@@ -58,7 +58,7 @@ class LocalCluster(contextlib.ExitStack):
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self._common = inherited | LOOPBACK_ONLY | token
         self._common |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        self._common |= {"RAY_TMPDIR": str(self.logs), "RAY_worker_niceness": "0", "RAY_JOB_STOP_WAIT_TIME_S": "120"}
+        self._common |= {"RAY_worker_niceness": "0", "RAY_JOB_STOP_WAIT_TIME_S": "120"}
 
         keys = self.enter_context(seaweedfs(self._own("s3"), secrets.token_hex(20)))
         tracking = self.enter_context(mlflow_server(self._own("mlflow"), self._common | keys))
@@ -103,8 +103,12 @@ class LocalCluster(contextlib.ExitStack):
         own = self._own(name)
         command = [sys.executable, "-c", RAY, "start", "--block", f"--node-name={name}"]
         command += [*options.split(), f"--object-store-memory={2**29}", "--min-worker-port=0", "--max-worker-port=0"]
-        command += [f"--dashboard-agent-listen-port={free_ports(1)[0]}"]
-        environment = self._common | more | {"HOME": str(own), "FRAMELOOM_HOME": str(own / "frameloom")}
+        command += [f"--dashboard-agent-listen-port={free_ports(1)[0]}", f"--temp-dir={self.logs / name}"]
+        environment = (
+            self._common
+            | more
+            | {"HOME": str(own), "RAY_TMPDIR": str(self.logs / name), "FRAMELOOM_HOME": str(own / "frameloom")}
+        )
         self.nodes[name] = self.enter_context(running(command, own / "log.txt", cwd=cwd, env=environment))
 
 

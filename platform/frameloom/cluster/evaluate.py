@@ -47,10 +47,11 @@ def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Ite
             result = error
         return {"result": np.array([pickle.dumps(result)], object)}
 
-    numbers = ray.data.range(count, override_num_blocks=min(count, TASKS_PER_WORKER * workers))
+    tasks = min(count, TASKS_PER_WORKER * workers)
+    numbers = ray.data.range(count, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
     pool = ray.data.TaskPoolStrategy(size=workers)
-    for row in numbers.map_batches(run, batch_size=None, compute=pool, num_cpus=1, num_gpus=gpus).iter_rows():
+    for row in numbers.map_batches(run, batch_size=count // tasks, compute=pool, num_cpus=1, num_gpus=gpus).iter_rows():
         if isinstance(result := pickle.loads(row["result"]), UserError):  # from our own task, never from storage
             raise result
         yield from result

@@ -38,7 +38,7 @@ def package(model: VideoModel, folder: Path, destination: Path) -> None:
             python_model=str(Path(__file__).with_name("pyfunc_entry.py")),
             artifacts={"model": str(folder), "source": str(source)},
             signature=signature,
-            input_example=(inputs, params),
+            input_example=(inputs, params) if params else inputs,
             # Without a local tag such as +cpu, which no package index serves.
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
         )
