@@ -12,6 +12,7 @@ from services import ROOT
 from support.commands import FRAMELOOM, clean_environment, run, run_json
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_it_trains_sweeps_registers_and_reports(squares, tmp_path):
     source = shutil.copytree(ROOT / "examples/nextframe", tmp_path / "source")
