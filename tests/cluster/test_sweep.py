@@ -119,6 +119,7 @@ def test_a_killed_sweep_resumes_and_keeps_its_finished_trials(squares, tmp_path)
         "model.p_skip": 0.3,
     }
     for old, new in zip(before, result["trials"], strict=False):
-        assert (old["params"], old["run_id"]) == (new["params"], new["run_id"])
+        assert old["params"] == new["params"]
+        assert old["run_id"] in (None, new["run_id"])  # the kill may fall between making a run and noting it
         assert old["status"] == "running" or old.items() <= new.items()
     assert_runs_match(MlflowClient(f"sqlite:///{tmp_path}/mlflow.db"), result)
