@@ -57,7 +57,7 @@ def test_values_and_gradients_are_the_same_at_any_size_and_in_any_parts(kind, co
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_wide_layers_take_the_fast_way_and_lose_only_rounding(kind):
-    assert compare(kind, 8, (192, 192), (2, 32, 32), torch.float32) < 2e-5
+    assert compare(kind, 16, (256, 256), (1, 32, 32), torch.float32) < 2e-5
 
 
 @pytest.mark.parametrize("gap", [2, 4, 5])
