@@ -30,8 +30,11 @@ def threads(*limits: int | None) -> int:
     """CPU threads to compute on: FRAMELOOM_THREADS, or else the least of `limits` and of this process's cores."""
     if not (asked := os.environ.get("FRAMELOOM_THREADS") or "0").isdecimal():
         raise UserError("FRAMELOOM_THREADS must be a whole number.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(asked) or min(filter(None, (*limits, cores)), default=1)
+    return int(asked) or min(filter(None, (*limits, usable_cores())))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _lasting_folder() -> Path:

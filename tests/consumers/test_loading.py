@@ -18,6 +18,7 @@ from mlflow import MlflowClient
 import frameloom
 from frameloom.errors import UserError
 from frameloom.tracking import registry
+from frameloom.tracking.cache import MODEL_FOLDER, cached
 from frameloom.tracking.shortcut import look_up
 from frameloom.tracking.store import tracking_uri
 from services import free_ports, running, wait_until
@@ -229,3 +230,18 @@ def test_the_shortcut_finds_what_mlflow_finds_and_imports_none_of_it(shelf):
         "import sys, frameloom; frameloom.load_model('models:/many@old'); assert not {'mlflow', 'ray'} & {*sys.modules}"
     )
     run([sys.executable, "-c", program])
+
+
+def test_a_servers_model_is_fetched_once_and_again_when_its_copy_is_damaged(shelf):
+    sha256, fetched = registry.resolve("models:/p2p/1").tags["weights_sha256"], []
+
+    def download(scratch):
+        fetched.append(scratch)
+        return shutil.copytree(stored("p2p") / MODEL_FOLDER, scratch / "model")
+
+    folder = cached("models:/p2p/1", "s3://somewhere", sha256, download)
+    assert cached("models:/p2p/1", "s3://somewhere", sha256, download) == folder and len(fetched) == 1
+    (folder / "weights.safetensors").write_bytes(b"")
+    assert frameloom.load_model(cached("models:/p2p/1", "s3://somewhere", sha256, download)) and len(fetched) == 2
+    with pytest.raises(UserError, match="not those that were registered"):
+        cached("models:/p2p/1", "s3://somewhere", "0" * 64, download)

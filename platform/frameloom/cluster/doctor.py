@@ -40,14 +40,13 @@ def examine(storage: str, data: str | None) -> list[Finding]:
     storage, data = absolute_url(storage), data and absolute_url(data)
     with patient(0), connect() as cluster, _probe(storage) as (probe, written):
         findings = [_finding("cluster", "shared places", functools.partial(_shared, cluster, storage, data)), written]
-        asked = {}
+        asked, versions, server = {}, _versions(), None if store.is_embedded() else store.tracking_uri()
         for node in sorted((node for node in ray.nodes() if node["Alive"]), key=_name_of):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             # Told nothing, Ray hides the GPUs from a task that reserves none.
             options = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}} if _gpus(node) else None
             task = ray.remote(_on_node).options(num_cpus=0, scheduling_strategy=there, runtime_env=options)
-            server = None if store.is_embedded() else store.tracking_uri()
-            asked[_name_of(node)] = task.remote(_name_of(node), _gpus(node), _versions(), probe, data, server)
+            asked[_name_of(node)] = task.remote(_name_of(node), _gpus(node), versions, probe, data, server)
         for name, answer in asked.items():
             try:
                 findings += ray.get(answer, timeout=NODE_SECONDS)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..claims import claimed
+from ..config import usable_cores
 from ..errors import UserError
 from ..media.names import is_hidden
 from ..patience import patient
@@ -51,7 +52,7 @@ class Summary:
 
 def on_this_machine(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[bytes]:
     """One thread for each core, which waits for its own decoding process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     pool = ThreadPoolExecutor(cores)
     try:
         futures = [pool.submit(work, replace(job, threads=min(8, max(1, cores // len(jobs))))) for job in jobs]

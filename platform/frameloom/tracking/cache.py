@@ -24,33 +24,29 @@ def in_place(uri: str, source: str, sha256: str) -> Path:
 
 def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path]) -> Path:
     """`download` fetches the model's folder into a scratch one, and says where it is."""
-    key = hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]
-    return _checked(_copy(key, sha256, download), uri, source, sha256)
-
-
-def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
-    if not _holds(folder, sha256):
-        raise UserError(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
-    return folder
-
-
-def _copy(key: str, sha256: str, download: Callable[[Path], Path]) -> Path:
     from filelock import FileLock
 
     from ..storage import explained
 
-    folder = (cache := home() / "cache" / "models") / key
+    cache = home() / "cache" / "models"
+    folder = cache / hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]
     with explained(cache):
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / ".lock"):
             if not _holds(folder, sha256):
                 with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
-                    fetched = download(Path(scratch))
+                    fetched = _checked(download(Path(scratch)), uri, source, sha256)
                     shutil.rmtree(folder, ignore_errors=True)
                     fetched.rename(folder)
             os.utime(folder)
             for old in sorted(cache.glob("[!.]*"), key=os.path.getmtime)[:-KEEP]:
                 shutil.rmtree(old)
+    return folder
+
+
+def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
+    if not _holds(folder, sha256):
+        raise UserError(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
     return folder
 
 
