@@ -155,3 +155,11 @@ def test_it_takes_its_bases_network_and_weights():
     torch.testing.assert_close(model.scene.state_dict(), base.scene.state_dict())
     with pytest.raises(UserError, match="videoae model, not a p2p"):
         preset("videoae4d-tiny").built_on(preset("p2p-tiny"))
+
+
+def test_saliency_is_not_rounded_under_bf16():
+    scene = model_of("videoae4d-tiny").float().scene
+    volumes = scene.encoder(torch.rand(2, 3, 32, 32))
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = saliency(scene.renderer, volumes)
+    assert torch.equal(rounded, saliency(scene.renderer, volumes))

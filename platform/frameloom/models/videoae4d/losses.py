@@ -5,16 +5,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..tensors import exact
+from ..tensors import exact, full_precision
 
 EMPTY = 0.005
 
 
 def saliency(renderer: Callable[[Tensor], Tensor], volumes: Tensor) -> Tensor:
     """From 0 to 1 in each volume by itself, so that it does not depend on the batch. It carries no gradient."""
-    with torch.enable_grad():
+    # A slope is a sum of terms that nearly cancel. In bf16 a small one can be ten times off, which turns the cosine.
+    with torch.enable_grad(), full_precision(volumes.device):
         volumes = exact(volumes.detach()).requires_grad_()
-        (slope,) = torch.autograd.grad(exact(renderer(volumes)).clamp(0, 1).mean((1, 2, 3)).sum(), volumes)
+        (slope,) = torch.autograd.grad(renderer(volumes).clamp(0, 1).mean((1, 2, 3)).sum(), volumes)
     slope = slope.abs_()
     return slope.div_(slope.amax((1, 2, 3, 4), keepdim=True).clamp(min=1e-12))
 
