@@ -27,12 +27,10 @@ def patience() -> float:
 
 @contextlib.contextmanager
 def patient(seconds: float | None = None) -> Iterator[None]:
-    """Within another such block, that one's setting holds."""
-    if _ACTIVE in os.environ:
-        yield
-        return
-    os.environ[_ACTIVE] = str(allowed() if seconds is None else seconds)
+    """Without `seconds`, the setting of a surrounding block holds."""
+    before = os.environ.get(_ACTIVE, "")
+    os.environ[_ACTIVE] = before or str(allowed()) if seconds is None else str(seconds)
     try:
         yield
     finally:
-        os.environ.pop(_ACTIVE, None)
+        os.environ[_ACTIVE] = before

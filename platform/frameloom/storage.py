@@ -29,7 +29,7 @@ def absolute_url(url: str | os.PathLike[str]) -> str:
         return os.path.abspath(os.path.expanduser(url))
     scheme, _, rest = url.partition("://")
     # A secret may hold a slash, so this looks further than the URL's host part.
-    if re.match(r"[^/@]*:(?!\d+/)[^@]*@", rest) or (scheme in ("http", "https") and "?" in rest):
+    if re.match(r"[^/@]*:(?!\d+/)[^@]*@", rest) or (scheme in ("http", "https") and re.match(r"[^/]*@|.*\?", rest)):
         raise UserError(f"The {scheme}:// URL holds credentials. Put them in the environment, such as AWS_* variables.")
     return f"{scheme}://{rest.rstrip('/')}"
 
@@ -78,15 +78,50 @@ def _cause(url: str, error: Exception) -> str | None:
         endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", "") if url.startswith("s3") else "")
         where = f" at {endpoint.netloc.rpartition('@')[2]} (AWS_ENDPOINT_URL)" if endpoint.netloc else ""
         return f"Cannot reach the server of {url}{where}."
+    if (code := _s3_code(error)) in ("ExpiredToken", "InvalidToken", "TokenRefreshRequired"):
+        return f"The session token for {url} has expired, or is not valid. Renew AWS_SESSION_TOKEN and its keys."
     if isinstance(error, PermissionError):
+        if code == "AccessDenied":
+            action = getattr(error.__cause__, "operation_name", "the request")
+            return f"Access to {url} was refused: these credentials may not do {action}. Check the bucket's policy."
         return f"Access to {url} was refused. {keys}"
     if isinstance(error, FileNotFoundError):
-        return f"The bucket of {url} does not exist." if "bucket does not" in str(error) else f"{url} does not exist."
+        return f"The bucket of {url} does not exist." if code == "NoSuchBucket" else f"{url} does not exist."
     if isinstance(error, OSError):
         return f"Cannot use {url}: {error.strerror or error}."
     if "BotoCoreError" in kinds or str(error).startswith("Invalid endpoint"):
         return f"Cannot use {url}: {str(error).splitlines()[0].partition(': ')[0]}. Check the AWS_* variables."
     return None
+
+
+def _s3_code(error: Exception) -> str | None:
+    return (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
+
+
+def read_if_there(url: str) -> bytes | None:
+    """None only where the storage says that there is no such file. Any other failure raises."""
+    fs, path = open_url(url)
+    with explained(url), _unless_absent():
+        return fs.cat_file(path)
+    return None
+
+
+def list_folder(url: str) -> dict[str, int]:
+    """The names in a folder, with their sizes. Empty only where the storage says so: fsspec's `find` hides errors."""
+    fs, path = open_url(url)
+    with explained(url), _unless_absent():
+        found = {item["name"].rstrip("/"): item["size"] for item in fs.ls(path, detail=True)}
+        return {name.rpartition("/")[2]: size for name, size in found.items() if name != path.rstrip("/")}
+    return {}
+
+
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if _s3_code(error) == "NoSuchBucket":
+            raise
 
 
 def write_new(fs: AbstractFileSystem, path: str, data: bytes) -> None:
@@ -95,13 +130,20 @@ def write_new(fs: AbstractFileSystem, path: str, data: bytes) -> None:
         try:
             fs.pipe_file(path, data, mode="create")
         except OSError as error:
-            if error.errno != errno.ENOSYS or fs.exists(path):
+            if error.errno != errno.ENOSYS:
                 raise
-            fs.pipe_file(path, data)  # this server has no conditional writes
+            with _unless_absent():  # this server has no conditional writes
+                fs.cat_file(path)
+                raise FileExistsError(path) from None
+            fs.pipe_file(path, data)
         return
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "xb") as file:  # fsspec would look first, and then write
-        file.write(data)
+    with open(path, "xb", buffering=0) as file:  # fsspec would look first, and then write
+        try:
+            file.write(data)
+        except OSError:
+            os.unlink(path)
+            raise
 
 
 def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..claims import claimed
 from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import UserError
+from ..lease import leased
 from ..patience import patient
 from ..storage import absolute_url, explained, open_url, write_whole
 from .watch import watching
@@ -39,7 +39,7 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 @contextlib.contextmanager
 def working_on(folder: str, dataset: Dataset) -> Iterator[None]:
     """Claims the folder, and from then on waits for storage that is away."""
-    with claimed(folder, "Wait for it, or use another --name."), patient(), watching(dataset.url, folder):
+    with leased(folder, "Wait for it, or use another --name."), patient(), watching(dataset.url, folder):
         yield
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..claims import claimed
 from ..config import usable_cores
 from ..errors import UserError
+from ..lease import leased
 from ..media.names import is_hidden
 from ..patience import patient
 from ..progress import Progress
@@ -98,7 +98,7 @@ def ingest(
     inputs, left_out = _chosen(everything, recipe, shares_of)
     if not inputs:
         raise UserError(_why_nothing(source, listing, recipe, left_out))
-    with claimed(url, "Wait for it to end."), patient():
+    with leased(url, "Wait for it to end."), patient():
         return _ingest(_Selection(source, listing, everything, inputs, left_out, shares_of), url, recipe, executor)
 
 
