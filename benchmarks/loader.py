@@ -137,7 +137,11 @@ def formats(work: Path, shapes: Iterable[Shape]) -> None:
             scores = np.concatenate(list(map(psnr, segments, map(decoded, files))))
             rows[f"H.264, {encoding}"] += [sum(map(len, files)) / len(scores) / 1e3, scores.mean()]
     header = [f"{unit} at {shape.side}" for shape in shapes for unit in ("KB/frame", "dB")]
-    print(table(["format", *header], [[name, *(f"{v:.1f}" for v in values)] for name, values in rows.items()]), "\n")
+    print(
+        *table(["format", *header], [[name, *(f"{v:.1f}" for v in values)] for name, values in rows.items()]),
+        "",
+        sep="\n",
+    )
 
 
 def cpu_seconds() -> float:
@@ -291,7 +295,7 @@ def through_ray(work: Path, results: Results, uncached: bool) -> None:
 
 def show(title: str, results: Results) -> None:
     rows = [[name, *(f"{times[shape.name]:.3g}" for shape in SHAPES)] for name, times in results.items()]
-    print(table([f"{title}: CPU ms per clip", *(shape.name for shape in SHAPES)], rows), "\n", flush=True)
+    print(*table([f"{title}: CPU ms per clip", *(shape.name for shape in SHAPES)], rows), "", sep="\n", flush=True)
 
 
 def main() -> None:

@@ -1,12 +1,34 @@
+import logging
 import subprocess
 import sys
 
 import pytest
 
+from frameloom.cli.common import emit, table
 from frameloom.cli.main import COMMANDS
 from services import ROOT, free_ports
 
 YAML = "steps: 7\nlr: 1e-4\nmodel:\n  beta: 2e-5\n  alpha_cpc: 10\n"
+
+
+def bomb(form):
+    return "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {form.format(f'*a{n},' * 9)}\n" for n in range(7))
+
+
+def test_a_file_is_checked_only_as_the_flags_leave_it(cli, data, tmp_path):
+    plain = cli.json("train", "p2p-tiny", "--data", data, "--dry-run")["config"]
+    (tmp_path / "run.yaml").write_text("steps: to be set\nlr: &rate 0.5\nmodel: {mirror: true, beta: *rate}")
+    flags = ["--config", tmp_path / "run.yaml", "--steps", plain["steps"], "--model.no-mirror", "--dry-run"]
+    config = cli.json("train", "p2p-tiny", "--data", data, *flags)["config"]
+    assert config == plain | {"lr": 0.5, "model": plain["model"] | {"beta": 0.5, "mirror": False}}
+
+
+def test_names_can_neither_steer_the_terminal_nor_begin_a_line(cli, tmp_path, capsys):
+    name, shown = "é\x1b[2J\nerror: \u202e\udcff", r"é\x1b[2J\nerror: \u202e\udcff"
+    assert shown in cli.refusal("interpolate", "model", name, "-o", tmp_path / "out.mp4")
+    logging.getLogger("frameloom.any").warning("Of %s.", name)
+    emit({}, [name, *table(["source"], [[name]])], as_json=False)
+    assert capsys.readouterr() == (f"{shown}\nsource\n{shown}\n", f"warning: Of {shown}.\n")
 
 
 def test_flags_beat_the_file_which_beats_the_preset(cli, data, tmp_path):
@@ -47,6 +69,13 @@ def test_a_file_as_editors_save_it_reads_the_same(cli, data, tmp_path, saved):
         ("steps: yes", "not a switch"),
         ("- steps", "name: value"),
         ("steps: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("steps: 2024-13-45", "steps is '2024-13-45'"),
+        ("steps: !!bool maybe", "does not fit its type"),
+        ("steps: 0x_", "does not fit its type"),
+        ("model: &m {beta: *m}", "holds itself"),
+        pytest.param("steps: " + "[" * 5000, "levels deep", id="deep"),
+        pytest.param(bomb("[{}]"), "aliases expand", id="aliases"),
+        pytest.param(bomb("{{<<: [{}]}}"), "aliases expand", id="merges"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(cli, data, tmp_path, text, message):
@@ -64,6 +93,9 @@ def test_a_mistake_in_the_file_is_named(cli, data, tmp_path, text, message):
         ("train p2p-tiny --data DATA --steps many", "--steps"),
         ("train p2p-tiny --data DATA --model.p-skip 1.5", "model.p_skip is 1.5"),
         ("train p2p-tiny", "--data"),
+        ("train p2p-tiny --data other --data DATA", "--data is given more than once"),
+        ("train p2p-tiny --data DATA --batch_size=2 --batch-size 3", "--batch-size is given more than once"),
+        ("view model in.png -o a.mp4 --output b.mp4", "--output is given more than once"),
         ("train --data DATA", "Name a preset"),
         ("train p2p-tiny --data nowhere", "nowhere"),
         ("train p2p-tiny --data DATA --workers 5", "from 1 to 4"),
@@ -95,6 +127,7 @@ def test_wrong_credentials_for_the_checkpoints_are_named(cli, data, s3, monkeypa
 def test_help_imports_nothing_heavy():
     program = f"""
 import contextlib, sys
+from frameloom.cli.common import emit, table
 from frameloom.cli.main import main
 for words in [[command] for command in {list(COMMANDS)}] + [["train", "p2p-small"]]:
     with contextlib.suppress(SystemExit):

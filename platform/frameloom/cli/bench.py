@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
         for one in stages
     ]
     header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
-    text = f"{table(header, rows)}\n\nA trainer on {trainer} needs {needed:.2g} cores for data. Plan for {advised}."
+    text = [*table(header, rows), "", f"A trainer on {trainer} needs {needed:.2g} cores for data. Plan for {advised}."]
     result = {
         "preset": settings.preset,
         "dataset": dataset.pinned,

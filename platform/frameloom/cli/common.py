@@ -5,14 +5,16 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import tyro
 from tyro import _errors
 
-from ..errors import UserError, suggest
+from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")
+REPEATABLE = ("--search",)
 
 
 def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool = False) -> T:
@@ -30,7 +32,7 @@ def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool 
         with contextlib.redirect_stdout(io.StringIO()) as help_text, contextlib.suppress(SystemExit):
             run(["--help"])
         flags = set(re.findall(r"--\w[\w.-]*\w", help_text.getvalue()))
-        for flag in (word.partition("=")[0].replace("_", "-") for word in argv if word.startswith("--")):
+        for flag, _ in flags_in(argv):
             if flag not in flags:
                 prefixed = [known for known in flags if known.endswith(f".{flag[2:]}")]
                 raise UserError(f"There is no flag {flag}. {suggest(flag, prefixed or flags)}")
@@ -39,7 +41,26 @@ def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool 
     if "-h" in argv or "--help" in argv:
         return run(["--help"])
     with _errors.on_parse_error(refuse):
-        return run(argv)
+        parsed = run(argv)
+    first: dict[str, list[str]] = {}
+    for flag, values in flags_in(argv):
+        if first.setdefault(flag, values) != values and flag not in REPEATABLE:  # tyro would keep only the last
+            raise UserError(f"{flag} is given more than once. Give it once.")
+    return parsed
+
+
+def flags_in(argv: list[str]) -> list[tuple[str, list[str]]]:
+    """Each flag in its usual spelling, with the words that follow it."""
+    flags: list[tuple[str, list[str]]] = []
+    for word in takewhile(lambda word: word != "--", argv):
+        if word.startswith("--"):
+            flag, *value = word.split("=", 1)
+            flags.append((flag.replace("_", "-"), value))
+        elif word.startswith("-o"):
+            flags.append(("--output", [word[2:].removeprefix("=")] if word[2:] else []))
+        elif flags:
+            flags[-1][1].append(word)
+    return flags
 
 
 def _cause(event: _errors.ParseErrorEvent) -> str:
@@ -61,12 +82,13 @@ def _cause(event: _errors.ParseErrorEvent) -> str:
     return "The arguments do not fit together"
 
 
-def emit(result: Mapping[str, Any], text: str, *, as_json: bool) -> None:
-    """The command's result, on stdout."""
-    print(json.dumps(result, allow_nan=False) if as_json else text)
+def emit(result: Mapping[str, Any], text: str | list[str], *, as_json: bool) -> None:
+    """The command's result, on stdout. `text` is one line or a list of them."""
+    lines = [text] if isinstance(text, str) else text
+    print(json.dumps(result, allow_nan=False) if as_json else "\n".join(map(one_line, lines)), flush=True)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [list(header), *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

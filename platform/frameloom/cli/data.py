@@ -88,10 +88,10 @@ def describe(dataset: "Dataset") -> list[str]:
         f"Sources: {known['videos']:,}. Frames: {known['frames']:,} of {shape}, at about {dataset.fps:g} a second.",
         f"Shards: {known['shards']:,}, {known['bytes'] / 1e6:,.1f} MB, {'JPEG' if dataset.lossy else 'lossless'}.",
         "",
-        table(["split", "sources", "samples", "frames"], rows),
+        *table(["split", "sources", "samples", "frames"], rows),
         "",
         "Scene cuts: {cuts:,}. Near-duplicates: {duplicates:,}. Enlarged sources: {enlarged:,}.".format(**known),
-        *map(_plain, known["notes"]),
+        *known["notes"],
     ]
     return lines + listed("Refused", [f"{each['source']}: {each['reason']}" for each in known["rejected"]])
 
@@ -100,12 +100,7 @@ def listed(title: str, items: Sequence[str]) -> list[str]:
     if not items:
         return []
     more = [f"  and {len(items) - MOST_LISTED:,} more, which --json lists"] if items[MOST_LISTED:] else []
-    return [f"{title} ({len(items):,}):", *(f"  {_plain(item)}" for item in items[:MOST_LISTED]), *more]
-
-
-def _plain(text: str) -> str:
-    """A file's name must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return [f"{title} ({len(items):,}):", *(f"  {item}" for item in items[:MOST_LISTED]), *more]
 
 
 def _show(arguments: Show) -> None:
@@ -116,14 +111,13 @@ def _show(arguments: Show) -> None:
     from ..datasets.manifest import versions
     from ..datasets.sheet import contact_sheet
     from ..media.outputs import staged
-    from ..storage import explained
 
     if arguments.sheet and (arguments.sheet.suffix.lower() != ".png" or arguments.sheet.is_dir()):
         raise UserError(f"The contact sheet is a .png file, which {arguments.sheet} is not.")
     dataset = open_dataset(arguments.dataset)
     sheet = (arguments.sheet or home() / "sheets" / f"{dataset.version}.png").expanduser().absolute()
     picture = Image.fromarray(contact_sheet(dataset))
-    with explained(sheet), staged(sheet) as partial:
+    with staged(sheet) as partial:
         picture.save(partial, compress_level=1)
 
     unsuited = _why_unsuited(dataset)
@@ -138,7 +132,7 @@ def _show(arguments: Show) -> None:
         for part in source.parts
     ]
     result = facts(dataset) | {"sources": sources, "presets": suited, "versions": known, "sheet": str(sheet)}
-    emit(result, "\n".join([*lines, f"Contact sheet: {sheet}"]), as_json=arguments.json)
+    emit(result, [*lines, f"Contact sheet: {sheet}"], as_json=arguments.json)
 
 
 def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
@@ -169,7 +163,7 @@ def _verify(arguments: Verify) -> None:
         found = [f"{file.path} is {how}" for file, how in faults(dataset, on_progress=progress.update)]
     if found:
         raise UserError(
-            f"In {dataset.pinned}, {'; '.join(found)}.\n"
+            f"In {dataset.pinned}, {'; '.join(found)}. "
             "Restore these files, or delete them and run `frameloom shard` again, which remakes only what they held."
         )
     leaks = [{source.source: "+".join(source.splits) for source in group} for group in overlaps(dataset.sources)]
@@ -178,4 +172,4 @@ def _verify(arguments: Verify) -> None:
     rows = [", ".join(f"{name} ({split})" for name, split in leak.items()) for leak in leaks]
     lines += listed("Recordings in more than one split", rows) or ["No recording is in more than one split."]
     result = {"dataset": dataset.url, "version": dataset.version, "shards": shards, "overlaps": leaks}
-    emit(result, "\n".join(lines), as_json=arguments.json)
+    emit(result, lines, as_json=arguments.json)

@@ -60,7 +60,7 @@ def main(argv: list[str]) -> None:
         f"MLflow: {opener}",
         f"Report: {report.as_uri()}",
     ]
-    emit({"models": results, "mlflow": opener, "report": str(report)}, "\n".join(lines), as_json=arguments.json)
+    emit({"models": results, "mlflow": opener, "report": str(report)}, lines, as_json=arguments.json)
 
 
 def default_run() -> list[str]:

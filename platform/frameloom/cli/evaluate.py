@@ -74,8 +74,8 @@ def main(argv: list[str]) -> None:
         "html": arguments.html,
         "models": models,
     }
-    texts = [_text(one.uri, one.report) for one in evaluations] + [f"Report: {arguments.html}"] * bool(arguments.html)
-    emit(result, "\n\n".join(texts), as_json=arguments.json)
+    lines = [line for one in evaluations for line in ("", *_text(one.uri, one.report))][1:]
+    emit(result, lines + ["", f"Report: {arguments.html}"] * bool(arguments.html), as_json=arguments.json)
 
 
 def _evaluations(arguments: Arguments) -> list["Evaluation"]:
@@ -124,7 +124,7 @@ def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
             log.warning("The report is written, and could not be logged. %s", error)
 
 
-def _text(uri: str, report: "Report") -> str:
+def _text(uri: str, report: "Report") -> list[str]:
     predictors = {"model": report.metrics, **report.baselines}
 
     def cell(predictor: str, name: str) -> str:
@@ -136,10 +136,12 @@ def _text(uri: str, report: "Report") -> str:
     protocols = ", ".join(f"{one['name']} ({one['clips']} clips × {one['samples']})" for one in report.protocols)
     parts = [
         f"{uri}: {protocols}",
-        table(
+        "",
+        *table(
             ["", *predictors], [[name, *(cell(predictor, name) for predictor in predictors)] for name in report.metrics]
         ),
     ]
+    parts += [""] * bool(report.unavailable)
     parts += [f"{name} is unavailable. {reason}" for name, reason in report.unavailable.items()]
     curves = [
         [f"{name}, {predictor}", " ".join(f"{value:8.3g}" for value in values[:: -(-len(values) // 12)])]
@@ -147,4 +149,4 @@ def _text(uri: str, report: "Report") -> str:
         for name, values in own.items()
         if "/" not in name and any(values)
     ]
-    return "\n\n".join(parts + [table(["through time", ""], curves)] * bool(curves))
+    return parts + ["", *table(["through time", ""], curves)] * bool(curves)

@@ -5,7 +5,7 @@ import logging
 import sys
 
 from .. import __version__, uses
-from ..errors import RunError, UserError, suggest
+from ..errors import RunError, UserError, one_line, suggest
 
 COMMANDS = {
     "shard": "Turn a folder, file or bucket of videos into a dataset",
@@ -33,7 +33,11 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        _tell(prefix + record.getMessage())
+
+
+def _tell(message: str) -> None:
+    print(one_line(message), file=sys.stderr, flush=True)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -57,11 +61,14 @@ def main(argv: list[str] | None = None) -> int:
         else:
             importlib.import_module(f".{command}", __package__).main(rest)
     except (UserError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _tell(f"error: {error}")
         return 2 if isinstance(error, UserError) else 1
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return 1
+    except OSError as error:  # such as a full disk
+        _tell(f"error: {error}")
+        return 1
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        _tell("Interrupted.")
         return 1
     return 0

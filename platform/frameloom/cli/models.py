@@ -43,7 +43,7 @@ def main(argv: list[str]) -> None:
     emit({"models": rows}, text if rows else "No model is registered yet.", as_json=arguments.json)
 
 
-def _trace(model: str) -> tuple[dict[str, Any], str]:
+def _trace(model: str) -> tuple[dict[str, Any], list[str]]:
     from ..evaluation.lineage import read_lineage, read_seen
     from ..models.folder import read_config
     from ..tracking.card import FACTS
@@ -63,7 +63,7 @@ def _trace(model: str) -> tuple[dict[str, Any], str]:
         ["Promoted", f"{when}{', by force' * one['forced']}, over {one['champion'] or 'no champion'}"]
         for when, one in facts.get("promotions", {}).items()
     ]
-    lines = [table([uri, config.family], rows), *listed("Trained on", sources)]
+    lines = [*table([uri, config.family], rows), *listed("Trained on", sources)]
     lines.append("--json adds the configuration and every source.")
     more = {"model": uri, "family": config.family, "config": config.model_dump(mode="json"), "sources": sources}
-    return facts | more, "\n".join(lines)
+    return facts | more, lines

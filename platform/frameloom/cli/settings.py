@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,7 +13,7 @@ from ..errors import UserError
 from ..fields import flatten, with_fields
 from ..models import catalog
 from ..models.spec import TrainConfig
-from .common import parse
+from .common import flags_in, parse
 
 T = TypeVar("T")
 
@@ -70,16 +71,21 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
         raise UserError(
             f"Name a preset first, as in `frameloom {command} p2p-small ...`. `frameloom presets` lists them."
         )
-    config = catalog.preset(str(name))
-    try:
-        config = with_fields(config, flatten(written))
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
-
-    flags = _flags_of(config)
+    preset = catalog.preset(str(name))
+    flags = _flags_of(preset)
     settings: Any = Annotated[type(flags), tyro.conf.arg(name="", help="")]
     parsed = parse(_record(options.__doc__, [("settings", settings, flags)], options), argv, command, both_ways=True)
-    return parsed, Settings(str(name), with_fields(config, flatten(dataclasses.asdict(parsed.settings))), search)
+    # A flag replaces the file's value even where it repeats the preset's.
+    typed = {re.sub(r"(^|\.)no-", r"\1", flag[2:]).replace("-", "_") for flag, _ in flags_in(argv)}
+    defaults, values = (flatten(dataclasses.asdict(one)) for one in (flags, parsed.settings))
+    given = {field: value for field, value in values.items() if field in typed or value != defaults[field]}
+    try:
+        config = with_fields(preset, flatten(written) | given)
+    except UserError as error:
+        if not written:
+            raise
+        raise UserError(f"{path}{', with the flags' * bool(given)}: {error}") from None
+    return parsed, Settings(str(name), config, search)
 
 
 def _flags_of(config: BaseModel) -> Any:

@@ -58,8 +58,8 @@ def main(argv: list[str]) -> None:
     flags |= {"lossless": arguments.lossless or None, "cuts": False if arguments.no_cuts else None}
     flags = {name: value for name, value in flags.items() if value is not None}
     flags |= split_fields(arguments.split) if arguments.split else {}
-    recipe_of(flags)  # a mistyped flag is told before any server is asked
-    fields = recipe_of(read_yaml(arguments.recipe)).model_dump(exclude_unset=True) if arguments.recipe else {}
+    written = read_yaml(arguments.recipe) if arguments.recipe else {}
+    fields = recipe_of(written | flags).model_dump(exclude_unset=True)  # a mistake is told before any server is asked
     if before := existing(arguments.dataset):
         fields = before.manifest.recipe | {"limit": None} | fields
     executor = _on_cluster if os.environ.get("RAY_ADDRESS") else on_this_machine
@@ -77,7 +77,7 @@ def main(argv: list[str]) -> None:
     if summary.ignored:
         lines.append(f"Other files, ignored: {summary.ignored}.")
     more = {name: getattr(summary, name) for name in ("decoded", "removed", "left_out", "ignored")}
-    emit(facts(dataset) | more, "\n".join(lines), as_json=arguments.json)
+    emit(facts(dataset) | more, lines, as_json=arguments.json)
 
 
 def _on_cluster(work: Callable[["Job"], bytes], jobs: Sequence["Job"]) -> Iterable[bytes]:

@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
     emit(result, _text(swept, settings.config.objective()), as_json=options.json)
 
 
-def _text(swept: "Swept", objective: "Objective") -> str:
+def _text(swept: "Swept", objective: "Objective") -> list[str]:
     def cell(value: Any) -> str:
         return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
@@ -73,8 +73,10 @@ def _text(swept: "Swept", objective: "Objective") -> str:
         ]
         for trial in swept.trials
     ]
-    return (
-        f"{table(header, rows)}\n\nEarly stopping saved {swept.steps_saved:.0%} of the steps. "
-        f"Registered trial {swept.best.number} as {swept.model}.\n"
-        f"Its settings, for `train --config`: {swept.config_file}"
-    )
+    return [
+        *table(header, rows),
+        "",
+        f"Early stopping saved {swept.steps_saved:.0%} of the steps. "
+        f"Registered trial {swept.best.number} as {swept.model}.",
+        f"Its settings, for `train --config`: {swept.config_file}",
+    ]

@@ -72,4 +72,4 @@ def dry_run(request: "Request", more: dict[str, Any], *, as_json: bool) -> None:
             "Stage %s: %d steps of %d clips of %d frames.", stage.name, len(steps), stage.batch_size, stage.clips.length
         )
     result = {"preset": request.preset, "dataset": dataset.pinned, "config": request.config.model_dump(mode="json")}
-    emit(result | more, request.as_yaml(more).rstrip(), as_json=as_json)
+    emit(result | more, request.as_yaml(more).splitlines(), as_json=as_json)

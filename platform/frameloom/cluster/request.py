@@ -84,7 +84,7 @@ class Request:
             before, now = ({"family": settings["family"]} for settings in (before, now))
         if changed := differences(before, now):
             raise UserError(
-                f"The name {self.name} is taken by a different run: {'; '.join(changed)}.\n"
+                f"The name {self.name} is taken by a different run: {'; '.join(changed)}. "
                 "Use another --name, or the first settings to resume it."
             )
 

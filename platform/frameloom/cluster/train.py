@@ -61,7 +61,7 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
             run.end("FINISHED")
             metrics = run.metrics()
         except store.Away as error:
-            raise RunError(f"{error}\nThe run is finished and saved. The same command registers it.") from None
+            raise RunError(f"{error} The run is finished and saved. The same command registers it.") from None
         return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 
 

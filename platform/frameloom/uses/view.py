@@ -95,7 +95,7 @@ def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
             plot = write_trajectory(arguments.trajectory, cameras)
             facts |= {"trajectory": arguments.trajectory, "plot": plot, "cameras": len(cameras)}
             lines.append(f"Wrote {len(cameras)} cameras to {arguments.trajectory}, and their plot to {plot}.")
-    return Done(facts, "\n".join(lines))
+    return Done(facts, " ".join(lines))
 
 
 def _frames(arguments: Arguments, model: Any, path: Any, read: Callable[[str], Any]) -> Iterator["np.ndarray"]:
