@@ -1,5 +1,6 @@
 """What users stored with format 1 must open in every later version. Never regenerate these files."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 
 from frameloom.models.store import read_model
 from frameloom.training.checkpoints import Checkpoints
-from frameloom.training.trainer import Trainer, new_model
+from frameloom.training.trainer import Trainer, new_model, section
 
 STORED = Path(__file__).with_name("format1")
+RELEASED = Path(__file__).with_name("release-0.2.0")
 
 
 @pytest.mark.parametrize("name", ["p2p-tiny", "monkeynet-tiny", "videoae-tiny", "videoae4d-tiny", "videoae4d-small"])
@@ -24,6 +26,19 @@ def test_a_stored_interpolator_predicts_what_it_did():
     black = np.zeros((32, 32, 3), np.uint8)
     made = read_model(STORED / "bmbc-tiny").interpolate(black, black + 255)
     np.testing.assert_allclose(made[None].astype(float), np.load(STORED / "bmbc-tiny/expected.npz")["frames"], atol=1)
+
+
+@pytest.mark.parametrize("family", ["p2p", "bmbc", "monkeynet", "videoae", "videoae4d"])
+def test_a_small_model_of_0_2_0_predicts_what_it_did(family):
+    """`calls.json` has each call's parameters, and `calls.npz` its arrays, as NUMBER/in/NAME and NUMBER/out/NAME."""
+    folder = RELEASED / f"{family}-small"
+    model, arrays = read_model(folder), dict(np.load(folder / "calls.npz"))
+    for number, params in enumerate(json.loads((folder / "calls.json").read_bytes())):
+        made, expected = model.predict(section(arrays, f"{number}/in/"), params), section(arrays, f"{number}/out/")
+        assert made.keys() == expected.keys()
+        for name, values in expected.items():
+            assert (made[name].shape, made[name].dtype) == (values.shape, values.dtype)
+            np.testing.assert_allclose(made[name].astype(float), values, atol=1 if values.dtype == np.uint8 else 1e-4)
 
 
 def test_a_stored_checkpoint_restores():
