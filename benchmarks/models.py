@@ -4,7 +4,6 @@
 
 The authors' code was timed once, on two CPU cores, in a unit u that any machine can time: one fp32 channels-last 3×3
 convolution of 32×256×16×16 values to 256 channels. The unit's rate is also the ceiling that GFLOP/s is set against.
-Operations are counted as PyTorch's plain kernels would do them, so a faster algorithm can pass 100%.
 """
 
 import argparse

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .convolutions import Conv2d
 from .hub import imagenet_levels
 from .norms import TeamBatchNorm
 from .warp import resize
@@ -14,7 +13,7 @@ SIDE = 128
 
 
 def _normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> tuple[nn.Module, nn.Module]:
-    return Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), TeamBatchNorm(outputs)
+    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), TeamBatchNorm(outputs)
 
 
 def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:

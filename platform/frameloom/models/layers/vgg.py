@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .convolutions import Conv2d
 from .hub import imagenet_levels
 from .warp import resize
 
@@ -26,7 +25,7 @@ class VGG16(nn.Module):
         self.features, inputs = nn.Sequential(), 3
         for width, count in STAGES:
             for _ in range(count):
-                self.features.extend([Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)])
+                self.features.extend([nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)])
                 inputs = width
             self.features.append(nn.MaxPool2d(2))
 

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers.convolutions import Conv2d
 from ..layers.norms import TeamBatchNorm
 from ..layers.warp import grid_sample
 from ..tensors import full_precision
@@ -94,7 +93,7 @@ class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__()
         for _ in range(2):
-            self.extend([TeamBatchNorm(width), nn.ReLU(True), Conv2d(width, width, 3, padding=1)])
+            self.extend([TeamBatchNorm(width), nn.ReLU(True), nn.Conv2d(width, width, 3, padding=1)])
 
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
@@ -108,7 +107,7 @@ class Generator(nn.Module):
         self.encoder = Encoder(3, widths)
         self.decoder = Decoder(3, widths, settings.keypoints * settings.generator_maps)
         self.refine = nn.Sequential(*(Residual(self.decoder.outputs) for _ in range(settings.residual_blocks)))
-        self.head = Conv2d(self.decoder.outputs, 3 + settings.from_warp, 1)
+        self.head = nn.Conv2d(self.decoder.outputs, 3 + settings.from_warp, 1)
 
     def forward(self, levels: list[Tensor], flow: Tensor, changes: Tensor) -> tuple[Tensor, Tensor]:
         """The prediction, and the plainly warped source. `levels` are the encoder's, of the source."""
@@ -141,7 +140,7 @@ class Critic(nn.Module):
         widths += [settings.critic_width * min(4, 2**block) for block in range(settings.critic_blocks)]
         self.blocks = nn.ModuleList(
             nn.Sequential(
-                Conv2d(widths[block], widths[block + 1], 4),
+                nn.Conv2d(widths[block], widths[block + 1], 4),
                 # One group per channel is instance norm, and unlike InstanceNorm2d it keeps channels-last.
                 nn.GroupNorm(widths[block + 1], widths[block + 1]) if block else nn.Identity(),
                 nn.LeakyReLU(0.2, True),
@@ -149,7 +148,7 @@ class Critic(nn.Module):
             )
             for block in range(settings.critic_blocks)
         )
-        self.head = Conv2d(widths[-1], 1, 1)
+        self.head = nn.Conv2d(widths[-1], 1, 1)
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         """Each block's features, then the score."""

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers.convolutions import Conv2d, conv_transpose
 from ..layers.norms import TeamBatchNorm
 from ..tensors import full_precision
 
@@ -19,7 +18,7 @@ class Encoder(nn.Module):
     def __init__(self, inputs: int, widths: list[int]) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(
-            nn.Sequential(Conv2d(before, after, 3, padding=1), TeamBatchNorm(after), nn.ReLU(True), nn.AvgPool2d(2))
+            nn.Sequential(nn.Conv2d(before, after, 3, padding=1), TeamBatchNorm(after), nn.ReLU(True), nn.AvgPool2d(2))
             for before, after in zip([inputs, *widths[1:-1]], widths[1:], strict=True)
         )
 
@@ -36,7 +35,7 @@ class Up(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.conv, self.norm = Conv2d(inputs, outputs, 3, padding=1), TeamBatchNorm(outputs)
+        self.conv, self.norm = nn.Conv2d(inputs, outputs, 3, padding=1), TeamBatchNorm(outputs)
 
     def forward(self, features: Tensor) -> Tensor:
         if features.shape[-1] < FOLD_FROM:
@@ -46,7 +45,7 @@ class Up(nn.Module):
             taps = F.pad(self.conv.weight.flip(2, 3), (1, 1, 1, 1))
             taps = taps[:, :, 1:] + taps[:, :, :-1]
             taps = (taps[..., 1:] + taps[..., :-1]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
-            features = conv_transpose(features, taps, self.conv.bias, 2, 1)
+            features = F.conv_transpose2d(features, taps, self.conv.bias, 2, 1)
         return self.norm(features).relu_()
 
 
@@ -73,7 +72,7 @@ class UNet(nn.Module):
     def __init__(self, inputs: int, widths: list[int], outputs: int) -> None:
         super().__init__()
         self.encoder, self.decoder = Encoder(inputs, widths), Decoder(inputs, widths)
-        self.head = Conv2d(self.decoder.outputs, outputs, 3, padding=1)
+        self.head = nn.Conv2d(self.decoder.outputs, outputs, 3, padding=1)
 
     def forward(self, pictures: Tensor) -> Tensor:
         """The head runs in the input's precision: positions and flows come out of it."""

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers.convolutions import Conv2d, conv_transpose
 from .codec import Decoder, Encoder, initialise
 
 
@@ -23,8 +22,8 @@ class PaperEncoder(Encoder):
     def __init__(self, channels: int, width: int, code: int) -> None:
         super().__init__()
         widths = [channels, width, 2 * width, 4 * width, 8 * width]
-        self.convs = nn.ModuleList(Conv2d(widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
-        self.convs.append(Conv2d(widths[-1], code, 4))
+        self.convs = nn.ModuleList(nn.Conv2d(widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
+        self.convs.append(nn.Conv2d(widths[-1], code, 4))
         self.norms = nn.ModuleList(nn.BatchNorm2d(count) for count in [*widths[1:], code])
         self.apply(initialise)
 
@@ -52,7 +51,7 @@ class PaperDecoder(Decoder):
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
         return [
-            conv_transpose(skip, conv.get_parameter("weight")[skip.shape[1] :], conv.get_parameter("bias"), 2, 1)
+            F.conv_transpose2d(skip, conv.get_parameter("weight")[skip.shape[1] :], conv.get_parameter("bias"), 2, 1)
             for conv, skip in zip(self.convs, reversed(skips), strict=True)
         ]
 
@@ -62,6 +61,6 @@ class PaperDecoder(Decoder):
         features = (features + self.first.get_parameter("bias").to(features.dtype)).movedim(-1, 1)
         for norm, conv, skip_half in zip(self.norms, self.convs, context, strict=True):
             features = F.leaky_relu_(_normalise(norm, features, lead[0]), 0.2)
-            features = conv_transpose(features, conv.get_parameter("weight")[: features.shape[1]], None, 2, 1)
+            features = F.conv_transpose2d(features, conv.get_parameter("weight")[: features.shape[1]], None, 2, 1)
             features = (features.unflatten(0, lead) + skip_half).flatten(0, 1)
         return features.to(torch.promote_types(features.dtype, torch.float32)).sigmoid().unflatten(0, lead)

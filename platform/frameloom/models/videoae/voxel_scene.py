@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import voxels
-from ..layers.convolutions import Conv3d, ConvTranspose2d
 from ..layers.norms import TeamBatchNorm
 from ..layers.resnet import ResNet50
 from ..tensors import exact, full_precision
@@ -48,12 +47,12 @@ class Trajectory(nn.Module):
 class Renderer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.refine1 = Conv3d(width // 2, width, 3, padding=1)
-        self.refine2 = Conv3d(width, width, 3, padding=1)
+        self.refine1 = nn.Conv3d(width // 2, width, 3, padding=1)
+        self.refine2 = nn.Conv3d(width, width, 3, padding=1)
         self.mix = nn.Conv2d(DEPTH * width, 8 * width, 1)
-        self.up1 = ConvTranspose2d(8 * width, 4 * width, 4, 2, 1)
-        self.up2 = ConvTranspose2d(4 * width, width, 4, 2, 1)
-        self.out = ConvTranspose2d(width, 3, 3, 1, 1)
+        self.up1 = nn.ConvTranspose2d(8 * width, 4 * width, 4, 2, 1)
+        self.up2 = nn.ConvTranspose2d(4 * width, width, 4, 2, 1)
+        self.out = nn.ConvTranspose2d(width, 3, 3, 1, 1)
 
     def forward(self, volumes: Tensor) -> Tensor:
         # The second activation follows the fold, so that training keeps one copy of the largest tensor, not two.

@@ -4,16 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers.convolutions import Conv3d
 from ..tensors import exact
 
 
 class VoxelFlow(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.down1 = Conv3d(2 * channels, 4 * channels, 3, 2, 1, bias=False)
-        self.down2 = Conv3d(4 * channels, 8 * channels, 3, 2, 1, bias=False)
-        self.middle = Conv3d(8 * channels, 8 * channels, 3, 1, 1, bias=False)
+        self.down1 = nn.Conv3d(2 * channels, 4 * channels, 3, 2, 1, bias=False)
+        self.down2 = nn.Conv3d(4 * channels, 8 * channels, 3, 2, 1, bias=False)
+        self.middle = nn.Conv3d(8 * channels, 8 * channels, 3, 1, 1, bias=False)
         self.up1 = nn.ConvTranspose3d(8 * channels, 4 * channels, 3, 2, bias=False)
         self.up2 = nn.ConvTranspose3d(4 * channels, 3, 4, 2, 2, bias=False)
         nn.init.xavier_uniform_(self.up1.weight, gain=5 / 3)
@@ -36,8 +35,8 @@ def box_filter(volumes: Tensor) -> Tensor:
 class VoxelCorrection(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.conv1 = Conv3d(channels + 3, channels + 8, 3, padding=1)
-        self.conv2 = Conv3d(channels + 8, channels, 3, padding=1)
+        self.conv1 = nn.Conv3d(channels + 3, channels + 8, 3, padding=1)
+        self.conv2 = nn.Conv3d(channels + 8, channels, 3, padding=1)
         for parameter in self.conv2.parameters():
             nn.init.zeros_(parameter)
 

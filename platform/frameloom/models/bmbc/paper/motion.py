@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...layers.convolutions import Conv2d
 from ...layers.warp import resize, warp_masked
 from ..config import MotionNet
 from .cost_volume import cost_volume, normalise
@@ -23,7 +22,7 @@ class Features:
 
 
 def _layer(inputs: int, outputs: int, *, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    return nn.Sequential(Conv2d(inputs, outputs, 3, stride, dilation, dilation), nn.LeakyReLU(SLOPE, inplace=True))
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation), nn.LeakyReLU(SLOPE, inplace=True))
 
 
 def _joined(*maps: Tensor) -> Tensor:
@@ -35,7 +34,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.dense = nn.ModuleList(_layer(inputs + sum(widths[:i]), width) for i, width in enumerate(widths))
         self.width = inputs + sum(widths)
-        self.head = Conv2d(self.width, 2, 3, padding=1)
+        self.head = nn.Conv2d(self.width, 2, 3, padding=1)
         if hands_down:
             self.up_motion = nn.ConvTranspose2d(2, 2, 4, 2, 1)
             self.up_features = nn.ConvTranspose2d(self.width, 2, 4, 2, 1)
@@ -67,7 +66,7 @@ class MotionNetwork(nn.Module):
         ]
         self.decoders = nn.ModuleList(decoders)
         widths = (decoders[0].width, *config.refiner)
-        refiner_head = Conv2d(widths[-1], 2, 3, padding=1)
+        refiner_head = nn.Conv2d(widths[-1], 2, 3, padding=1)
         self.refiner = nn.Sequential(
             *(_layer(widths[i], widths[i + 1], dilation=dilation) for i, dilation in enumerate(config.dilations)),
             refiner_head,

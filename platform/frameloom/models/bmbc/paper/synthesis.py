@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...layers.convolutions import Conv2d
 from ...layers.warp import positions, sample_masked
 from ..config import FilterNet
 
@@ -38,8 +37,8 @@ class DenseBlock(nn.Module):
     def __init__(self, config: FilterNet) -> None:
         super().__init__()
         widths = [config.width + i * config.growth for i in range(config.layers + 1)]
-        self.layers = nn.ModuleList(Conv2d(width, config.growth, 3, padding=1) for width in widths[:-1])
-        self.fuse = Conv2d(widths[-1], config.width, 1)
+        self.layers = nn.ModuleList(nn.Conv2d(width, config.growth, 3, padding=1) for width in widths[:-1])
+        self.fuse = nn.Conv2d(widths[-1], config.width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         grown = x
@@ -55,14 +54,14 @@ class FilterNetwork(nn.Module):
         super().__init__()
         self.config, self.quick_start = config, quick_start
         inputs = NUM_CANDIDATES * (3 + config.context_channels) + (0 if config.variant == "none" else 6)
-        self.first = Conv2d(inputs, config.width, 3, padding=1)
-        self.second = Conv2d(config.width, config.width, 3, padding=1)
+        self.first = nn.Conv2d(inputs, config.width, 3, padding=1)
+        self.second = nn.Conv2d(config.width, config.width, 3, padding=1)
         self.blocks = nn.ModuleList(DenseBlock(config) for _ in range(config.blocks))
         self.fuse = nn.Sequential(
-            Conv2d(config.blocks * config.width, config.width, 1),
-            Conv2d(config.width, config.width, 3, padding=1),
+            nn.Conv2d(config.blocks * config.width, config.width, 1),
+            nn.Conv2d(config.width, config.width, 3, padding=1),
         )
-        self.out = Conv2d(config.width, NUM_CANDIDATES * config.size**2, 3, padding=1)
+        self.out = nn.Conv2d(config.width, NUM_CANDIDATES * config.size**2, 3, padding=1)
         if quick_start:  # as the mean of the candidates
             for module in self.modules():
                 if isinstance(module, nn.Conv2d) and module.bias is not None:
