@@ -81,7 +81,7 @@ def test_evaluate_scores_by_length_and_through_time_beside_the_baselines(cli, tm
     result = cli.json("evaluate", "lengths", "warp", "--data", data, "--samples", 3, "--picture", "look.png")
     assert {"s_cpc", "s_best", "s_div", "r_best", "length_4/s_cpc"} <= result["metrics"].keys()
     assert [protocol["name"] for protocol in result["protocols"]] == ["length_6", "length_4"]  # no clip has 40 frames
-    assert result["intervals"]["model"]["s_best"] > 0
+    assert result["intervals"]["model"]["s_best"] is None  # there is one test video
     assert [one["model"] for one in result["models"]] == ["lengths", "warp"]
     # A steady fade is a cross-fade, and repeating the start falls ten levels further behind with each frame.
     assert result["baselines"]["cross-fade"]["psnr"] == 100

@@ -1,6 +1,7 @@
 """Evaluating, the report, and promotion."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +9,20 @@ import pytest
 import torch
 from mlflow import MlflowClient
 from PIL import Image
+from scipy import stats
 
 import frameloom
 from frameloom.cli.main import main
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.evaluation.lineage import Seen, overlap
+from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.store import save_model
-from frameloom.tracking import registry
+from frameloom.tracking import promotion, registry
 from frameloom.tracking.store import tracking_uri
 from frameloom.training.trainer import new_model
 from support.browser import browser_page
-from support.commands import FRAMELOOM, clean_environment, run_json
+from support.commands import FRAMELOOM, clean_environment, gliding_squares, run_json
 from support.models import stirred
 from support.p2p import small
 from support.registered import register
@@ -127,3 +130,100 @@ def test_a_version_that_consumers_cannot_load_is_never_promoted(shelf, capsys):
     assert main(["promote", uri, "--data", "data", "--force"]) == 1
     assert "fresh process" in capsys.readouterr().err
     assert registry.with_alias("broken", "champion") is None
+
+
+def cut_to(lengths):
+    clips = gliding_squares(len(lengths), max(lengths))
+    return {name: clip[:length] for (name, clip), length in zip(clips.items(), lengths, strict=True)}
+
+
+def as_split(url, arrays, split="test"):
+    return write_arrays(url, arrays, splits=dict.fromkeys(arrays, split)).url
+
+
+def test_an_interval_counts_each_video_once_with_its_copies(shelf, cli, tmp_path):
+    def scored(name, arrays):
+        return cli.json("evaluate", "models:/bmbc/1", "--data", as_split(tmp_path / name, arrays), "--clips", 100)
+
+    videos = cut_to([4, 4, 4])
+    alone = [scored(name, {name: clip}) for name, clip in videos.items()]
+    assert {one["intervals"]["model"]["psnr"] for one in alone} == {None}
+    wanted = stats.t.ppf(0.975, 2) * stats.sem([one["metrics"]["psnr"] for one in alone])
+    doubled = scored("doubled", videos | {f"copy of {name}": clip for name, clip in videos.items()})
+    assert (doubled["protocols"][0]["clips"], doubled["protocols"][0]["sources"]) == (12, 3)
+    assert doubled["intervals"]["model"]["psnr"] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_one_video_gives_no_verdict_and_what_is_left_out_is_named(shelf, cli, capsys, tmp_path):
+    videos = cut_to([16, 3, 16])
+    videos["clip2"] = videos["clip2"][:, :32]
+    words = ["evaluate", "models:/p2p/1", "--data", as_split(tmp_path / "data", videos)]
+    [own, *_] = cli.json(*words)["left_out"].values()
+    assert (own["too_short"], own["too_small"], own["frames_left_out"]) == (["clip1"], ["clip2"], 19)
+    assert main([*words, "--html", str(tmp_path / "r.html")]) == 0
+    page = (tmp_path / "r.html").read_text()
+    for text in capsys.readouterr().out, page:
+        assert "Too short: 1 (clip1). Too small: 1 (clip2)." in text and "of one source video" in text
+    assert not re.search(r"(better|worse) than|± \d", page)
+
+
+def test_monkeynet_scores_short_videos_whole(shelf, cli, tmp_path):
+    videos = cut_to([2, 4, 6])
+    data = as_split(tmp_path / "data", {name: clip[:, ::2, ::2] for name, clip in videos.items()})
+    result = cli.json("evaluate", "models:/monkeynet/1", "--data", data, "--html", tmp_path / "r.html")
+    errors = [np.abs(clip / 255 - clip[0] / 255)[:, ::2, ::2].mean((1, 2, 3)) for clip in videos.values()]
+    assert result["left_out"] == {}
+    assert result["baselines"]["repeat"]["l1"] == pytest.approx(np.mean([own.mean() for own in errors]))
+    assert result["curves"]["repeat"]["l1"][3:] == pytest.approx([(errors[1][3] + errors[2][3]) / 2, *errors[2][4:]])
+
+
+@pytest.mark.parametrize("flag", ["--clips", "--samples"])
+def test_absurd_counts_are_refused(cli, flag):
+    assert "at most" in cli.refusal("evaluate", "models:/p2p/1", "--data", "data", flag, 10**9)
+
+
+def test_evaluate_takes_the_threads_that_it_is_given(shelf, cli, monkeypatch):
+    monkeypatch.setenv("FRAMELOOM_THREADS", "7")
+    monkeypatch.setattr(torch, "set_num_threads", (asked := []).append)
+    cli.json("evaluate", "models:/bmbc/1", "--data", "data", "--clips", 1)
+    assert asked == [7]
+
+
+@pytest.fixture
+def no_load_check(monkeypatch):
+    """It takes seconds each time, and has its own test."""
+    monkeypatch.setattr(promotion, "_load_afresh", lambda uri: None)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"), [({"channels": 1}, "grey"), ({"descriptor": False, "alpha_cpc": 0, "p_skip": 0}, "third")]
+)
+def test_scores_against_another_truth_are_never_compared(shelf, cli, tmp_path, no_load_check, change, said):
+    config = with_fields(preset("p2p-tiny"), {"model.network": "paper"})
+    unlike = with_fields(config, {f"model.{name}": value for name, value in change.items()})
+    first, second = (register(said, new_model(one).eval(), shelf.dataset) for one in (config, unlike))
+    cli.json("promote", first, "--data", "data")
+    assert said in cli.refusal("promote", second, "--data", "data").partition("scored against")[2]
+    verdict = cli.json("promote", second, "--data", "data", "--force")
+    assert (verdict["forced"], verdict["margin"]) == (True, None)
+
+    cli.json("evaluate", first, second, "--data", "data", "--clips", 1, "--html", tmp_path / "r.html")
+    verdicts = re.findall(r'class="verdict">(.*?)</p>', (tmp_path / "r.html").read_text(), re.DOTALL)
+    assert verdicts and not any(first in text and second in text for text in verdicts)
+
+
+def test_a_model_is_not_promoted_on_clips_that_it_trained_on(shelf, cli, capsys, tmp_path, no_load_check):
+    splits = dict.fromkeys(shelf.clips, "train") | {"other": "val"}
+    everything = write_arrays(tmp_path / "all", shelf.clips | {"other": 255 - shelf.clip}, splits=splits)
+    good, bad = new_model(preset("videoae-small")).eval(), stirred(preset("videoae-small"), 0.3).float().eval()
+    leaked = register("leak", good, everything)
+    assert "it trained on 1 of the 1 sources" in cli.refusal("promote", leaked, "--data", "data")
+    assert registry.with_alias("leak", "champion") is None
+    verdict = cli.json("promote", leaked, "--data", "data", "--force")
+    assert (verdict["forced"], verdict["overlap"]) == (True, 1)
+
+    assert main(["promote", register("leak", bad, shelf.dataset), "--data", "data"]) == 1
+    said = capsys.readouterr().err
+    assert f"{leaked} trained on 1 of those sources" in said and "on one source video" in said
+    verdict = cli.json("promote", register("leak", good, shelf.dataset), "--data", "data")
+    assert (verdict["forced"], verdict["overlap"], verdict["champion_overlap"]) == (False, 0, 1)

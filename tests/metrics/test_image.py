@@ -4,7 +4,6 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from frameloom.metrics.image import psnr, ssim
-from frameloom.metrics.intervals import half_width
 
 
 def test_ssim_matches_an_independent_implementation():
@@ -26,8 +25,3 @@ def test_ssim_matches_an_independent_implementation():
 def test_psnr_is_per_picture_and_finite():
     pictures = torch.tensor([0.1, 0.01, 0.0])[:, None, None, None].expand(3, 3, 4, 4)
     assert psnr(pictures, torch.zeros(3, 4, 4)).tolist() == pytest.approx([20, 40, 100])
-
-
-def test_intervals():
-    assert half_width(np.array([1.0, 3.0])) == pytest.approx(1.96)
-    assert half_width(np.array([1.0])) is None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
+from ..config import threads
 from ..errors import UserError
 from ..uses.options import Json
 from .common import emit, parse, table
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from ..evaluation.report import Report
 
 log = logging.getLogger(__name__)
+MAX_CLIPS, MAX_SAMPLES = 1_000_000, 10_000  # the plan of all clips, and the noise of a batch, are held in memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,8 @@ def main(argv: list[str]) -> None:
         raise UserError("Name at least one model, such as models:/NAME/latest.")
     if any(count is not None and count < 1 for count in (arguments.clips, arguments.samples, arguments.workers)):
         raise UserError("--clips, --samples and --workers must be at least 1.")
+    if (arguments.clips or 0) > MAX_CLIPS or (arguments.samples or 0) > MAX_SAMPLES:
+        raise UserError(f"--clips can be at most {MAX_CLIPS:,}, and --samples at most {MAX_SAMPLES:,}.")
     for file, endings in ((arguments.html, (".html", ".htm")), (arguments.picture, (".png", ".gif"))):
         if file:
             check_file(file, endings)
@@ -85,6 +89,8 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
 
     dataset = open_dataset(arguments.data)
     located = [locate(uri) for uri in dict.fromkeys(arguments.models)]
+    import torch
+
     from ..evaluation.evaluate import evaluate
     from ..evaluation.report import held_out_sets
     from ..evaluation.trial import in_this_process
@@ -100,6 +106,7 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
 
         scoring = on_cluster(dataset, arguments.workers)
     tune_host()
+    torch.set_num_threads(threads(torch.get_num_threads()))
     with scoring as scorer:
         return [
             evaluate(uri if uri.startswith("models:") else typed, folder, load_folder(folder), own, scorer)
@@ -125,6 +132,8 @@ def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
 
 
 def _text(uri: str, report: "Report") -> list[str]:
+    from ..evaluation.trial import ONE_SOURCE
+
     predictors = {"model": report.metrics, **report.baselines}
 
     def cell(predictor: str, name: str) -> str:
@@ -133,16 +142,21 @@ def _text(uri: str, report: "Report") -> list[str]:
         interval = report.intervals[predictor].get(name)
         return f"{predictors[predictor][name]:.4g}" + ("" if interval is None else f" ±{interval:.2g}")
 
-    protocols = ", ".join(f"{one['name']} ({one['clips']} clips × {one['samples']})" for one in report.protocols)
+    protocols = ", ".join(
+        "{name} ({clips} clips × {samples}, sources: {sources})".format(**one) for one in report.protocols
+    )
     parts = [
-        f"{uri}: {protocols}",
+        f"{uri}: {protocols}" + f", against {report.scored_against}" * bool(report.scored_against),
         "",
         *table(
             ["", *predictors], [[name, *(cell(predictor, name) for predictor in predictors)] for name in report.metrics]
         ),
     ]
-    parts += [""] * bool(report.unavailable)
-    parts += [f"{name} is unavailable. {reason}" for name, reason in report.unavailable.items()]
+    notes = [f"{name}: {own}" for name, own in report.left_out.items()]
+    if lone := [str(one["name"]) for one in report.protocols if one["sources"] == 1]:
+        notes.append(f"{', '.join(lone)}: {ONE_SOURCE}")
+    notes += [f"{name} is unavailable. {reason}" for name, reason in report.unavailable.items()]
+    parts += ["", *notes] * bool(notes)
     curves = [
         [f"{name}, {predictor}", " ".join(f"{value:8.3g}" for value in values[:: -(-len(values) // 12)])]
         for predictor, own in report.curves.items()

@@ -4,6 +4,7 @@ import dataclasses
 
 import tyro
 
+from ..config import threads
 from ..errors import RunError, UserError
 from .common import emit, parse
 
@@ -17,7 +18,7 @@ class Arguments:
     data: str
     """The dataset whose val split decides."""
     force: bool = False
-    """Move the alias even to a worse version. The version's tags record it."""
+    """Move the alias even to a version that is worse, cannot be compared, or trained on those clips. Tags record it."""
     json: bool = False
     """Print the result as JSON."""
 
@@ -29,14 +30,23 @@ def main(argv: list[str]) -> None:
     from .. import open_dataset
 
     dataset = open_dataset(arguments.data)
+    import torch
+
     from ..tracking.promotion import promote
 
+    torch.set_num_threads(threads(torch.get_num_threads()))
     verdict = promote(arguments.model, dataset, force=arguments.force)
     text = f"Its {verdict.metric} on {verdict.clips} validation clips is {verdict.score:.5g}"
     if verdict.margin is not None and verdict.champion != verdict.model:
         interval = "" if verdict.interval is None else f" ±{verdict.interval:.2g}"
         text += f", against {verdict.champion_score:.5g} for {verdict.champion}: "
         text += f"{'worse' if verdict.margin < 0 else 'better'} by {abs(verdict.margin):.3g}{interval}"
+        if verdict.interval is None:
+            text += ", on one source video, which cannot show whether that holds for others"
+        elif abs(verdict.margin) <= verdict.interval:
+            text += f", which on {verdict.sources} source videos is no clear difference"
+    for model, count in {verdict.champion: verdict.champion_overlap, verdict.model: verdict.overlap}.items():
+        text += f". {model} trained on {count} of those sources, which flatters it" * bool(count)
     if verdict.promoted or arguments.json:
         outcome = f"{verdict.model} is the champion{', by force' * verdict.forced}. {text}."
         emit(dataclasses.asdict(verdict), outcome, as_json=arguments.json)

@@ -16,6 +16,10 @@ from .spec import ClipSpec
 LONG_SOURCE_FRAMES = 256
 
 
+class Unsuited(UserError):
+    """A split has none of the clips that are asked for."""
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     row: int
@@ -36,20 +40,17 @@ class Plan:
     """`classes` has the fields first_row, rows, frames, width, height and source_frames. `what` names the data."""
 
     def __init__(self, spec: ClipSpec, classes: np.ndarray, what: str) -> None:
-        self.spec = spec
-        self._what = what
-        if spec.size:
-            least = min(spec.scales) if spec.fit == "crop" else 1
-            width, height = (side * least for side in spec.size)
-            fits = (classes["width"] >= width) & (classes["height"] >= height)
-            if not fits.any():
-                best = classes[np.minimum(classes["width"] / width, classes["height"] / height).argmax()]
-                raise UserError(
-                    f"{what} is too small: its frames are {best['width']}×{best['height']}, "
-                    f"and these clips need {width}×{height}. Shard the videos with a larger --size."
-                )
-            classes = classes[fits]
-        self.classes = self._long_enough(classes, min(spec.strides))
+        self.spec, self.offered, self._what = spec, classes, what
+        least = min(spec.scales) if spec.fit == "crop" else 1
+        width, height = self.least_size = tuple(side * least for side in spec.size or (0, 0))
+        self.large_enough = (classes["width"] >= width) & (classes["height"] >= height)
+        if not self.large_enough.any():
+            best = classes[np.minimum(classes["width"] / width, classes["height"] / height).argmax()]
+            raise Unsuited(
+                f"{what} is too small: its frames are {best['width']}×{best['height']}, "
+                f"and these clips need {width}×{height}. Shard the videos with a larger --size."
+            )
+        self.classes = self._long_enough(classes[self.large_enough], min(spec.strides))
         windows = self._windows(self.classes["frames"], min(spec.strides))
         weight = np.sqrt(np.minimum(1, LONG_SOURCE_FRAMES / self.classes["source_frames"]))
         self._tickets = np.maximum(1, np.rint(windows * weight)).astype(np.int64)  # for each sample of a class
@@ -59,8 +60,12 @@ class Plan:
     def clips_per_pass(self) -> int:
         return int(self._ends[-1])
 
+    def least_frames(self, *, held_out: bool) -> int:
+        """Shorter samples are never drawn."""
+        return self._span(self.spec.strides[0] if held_out else min(self.spec.strides))
+
     def _span(self, stride: int) -> int:
-        length = self.spec.length
+        length = min(self.spec.length, self.spec.min_length or self.spec.length)
         return min(length, 2) if self.spec.sampling == "scattered" else (length - 1) * stride + 1
 
     def _windows(self, frames: np.ndarray, stride: int) -> np.ndarray:
@@ -69,7 +74,7 @@ class Plan:
     def _long_enough(self, classes: np.ndarray, stride: int) -> np.ndarray:
         fits = classes["frames"] >= self._span(stride)
         if not fits.any():
-            raise UserError(
+            raise Unsuited(
                 f"{self._what} is too short: its longest run of frames without a cut is {classes['frames'].max()}, "
                 f"and these clips span {self._span(stride)}."
             )
@@ -154,9 +159,8 @@ class Plan:
             before = ends[firsts[source]] - windows[firsts[source]]
             for window in before + _evenly(int(shares[source]), int(room[source])):
                 at = np.searchsorted(ends, window, side="right")
-                picked = np.minimum(
-                    window - ends[at] + windows[at] + np.arange(spec.length) * strides[at], frames[at] - 1
-                )
+                picked = window - ends[at] + windows[at] + np.arange(spec.length) * strides[at]
+                picked = picked[picked < frames[at]] if spec.min_length else np.minimum(picked, frames[at] - 1)
                 fitting = (
                     [s for s in spec.scales if s <= self._room(self.classes[kinds[at]])] if spec.fit == "crop" else []
                 )

@@ -13,6 +13,8 @@ class ClipSpec(Config):
     kind: Literal["video", "skeleton"] = "video"
     length: PositiveInt
     """Frames in a clip."""
+    min_length: PositiveInt | None = None
+    """For held-out clips only: a shot too short for `length` is taken whole, if that gives this many frames."""
     strides: tuple[PositiveInt, ...] = (1,)
     """Distance between frames. Each clip draws one of those that fit its shot; held-out clips use the first."""
     sampling: Literal["window", "scattered"] = "window"

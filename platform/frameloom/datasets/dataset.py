@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..clips.plan import Clip, Plan
+from ..clips.plan import Clip, Plan, Unsuited
 from ..clips.spec import ClipSpec
 from ..errors import UserError, suggest
 from . import payloads
@@ -82,7 +82,7 @@ class Dataset:
         classes = self._classes_of(split)
         if not len(classes):
             others = " and ".join(name for name in SPLITS if self.manifest.splits[name]["frames"])
-            raise UserError(f"The {split} split of {self.url} is empty; its frames are in {others}.")
+            raise Unsuited(f"The {split} split of {self.url} is empty; its frames are in {others}.")
         plan = Plan(spec, classes, f"The {split} split of {self.url}")
         return Clips(plan, self.index, self.manifest.shards, self.store)
 

@@ -26,12 +26,12 @@ class Clips:
 
     def __init__(self, plan: Plan, index: np.ndarray, shards: Sequence[Shard], store: Store) -> None:
         self.spec = plan.spec
-        self._plan, self._index, self._shards, self._store = plan, index, shards, store
+        self.plan, self._index, self._shards, self._store = plan, index, shards, store
 
     @property
     def clips_per_pass(self) -> int:
         """After this many clips every sample has been seen."""
-        return self._plan.clips_per_pass
+        return self.plan.clips_per_pass
 
     def batch(self, seed: int, step: int, batch_size: int, rows: range | None = None) -> np.ndarray:
         """Rows `rows` of a step's global batch: uint8 B×T×H×W×3, or float32 B×T×joints×3."""
@@ -53,23 +53,25 @@ class Clips:
             raise ValueError(f"{rows} is no part of a batch of {batch_size}")
         if self.spec.kind == "video" and self.spec.size is None:
             raise UserError("Training clips of video need a size.")
+        if self.spec.min_length:
+            raise UserError("Training clips have one length, so they take no min_length.")
         at_once = max(1, CLIPS_PLANNED_AT_ONCE // len(rows))
         for first in range(0, len(steps), at_once):
             places = np.array(steps[first : first + at_once])[:, None] * batch_size + np.array(rows)
-            clips = self._plan.training(seed, places.ravel())
+            clips = self.plan.training(seed, places.ravel())
             yield from (clips[at : at + len(rows)] for at in range(0, len(clips), len(rows)))
 
     def held_out(self, max_clips: int, batch_size: int) -> Iterator[np.ndarray]:
-        """Always the same clips, unaugmented, spread evenly over the sources and their time. A batch has one size."""
+        """Always the same clips, unaugmented, spread evenly over the sources and their time. A batch has one shape."""
         return self.load(self.held_out_plan(max_clips, batch_size))
 
     def held_out_plan(self, max_clips: int, batch_size: int) -> list[list[Clip]]:
-        clips = sorted(self._plan.held_out(max_clips, self._index), key=self._shape)
+        clips = sorted(self.plan.held_out(max_clips, self._index), key=self._shape)
         alike = [list(group) for _, group in itertools.groupby(clips, self._shape)]
         return [group[at : at + batch_size] for group in alike for at in range(0, len(group), batch_size)]
 
     def _stored_as(self, clip: Clip) -> tuple[str, int, int]:
-        _, codec, width, height, *_ = self._plan.classes.item(clip.kind)
+        _, codec, width, height, *_ = self.plan.classes.item(clip.kind)
         return CODECS[codec], width, height
 
     def _shape(self, clip: Clip) -> tuple[int, ...]:

@@ -32,4 +32,4 @@ def evaluate(
     if seen := overlap(read_seen(folder), sets[0].dataset, sets[0].split):
         log.warning(overlap_warning(uri, seen, sets[0].split))
     trials = [run_trial(model, held_out, scorer) for held_out in sets]
-    return Evaluation(uri, model, read_lineage(folder), seen, trials, summarise(trials))
+    return Evaluation(uri, model, read_lineage(folder), seen, trials, summarise(trials, model.scored_against()))

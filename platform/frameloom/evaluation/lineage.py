@@ -68,6 +68,10 @@ def overlap(seen: Iterable[Seen], dataset: Dataset, split: str) -> list[str]:
     ]
 
 
+def some_names(sources: list[str]) -> str:
+    return ", ".join(sources[:3]) + (", …" if sources[3:] else "")
+
+
 def overlap_warning(uri: str, sources: list[str], split: str) -> str:
-    names = ", ".join(sources[:3]) + (", …" if sources[3:] else "")
+    names = some_names(sources)
     return f"The {split} split overlaps what {uri} trained on, which flatters it. Sources: {len(sources)} ({names})."

@@ -46,7 +46,8 @@ def animation(model: VideoModel, batches: list[np.ndarray]) -> list[np.ndarray]:
 @torch.no_grad()
 def _preview(model: VideoModel, batches: list[np.ndarray]) -> dict[str, np.ndarray]:
     """Of clips from the livelier half, since a still clip shows nothing. The model has no say in the choice."""
-    alike = [clip for batch in batches if batch.shape[1:] == batches[0].shape[1:] for clip in batch]
+    longest = max(batches, key=lambda batch: batch.shape[1])
+    alike = [clip for batch in batches if batch.shape[1:] == longest.shape[1:] for clip in batch]
     alike.sort(key=lambda clip: -np.abs(clip[-1].astype(np.float32) - clip[0]).mean())
     pitch = max(1, len(alike) // (2 * CLIPS))
     clips = to_float(to_device(np.stack(alike[pitch - 1 :: pitch][:CLIPS]), model.device))

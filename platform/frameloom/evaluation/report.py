@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..clips.plan import Unsuited
 from ..datasets.dataset import Dataset
-from ..errors import RunError, UserError
-from ..metrics.intervals import half_width
+from ..errors import RunError
 from ..models.spec import TrainConfig
+from .left_out import LeftOut
 from .score import MODEL
 from .trial import HeldOut, Trial
 
@@ -23,12 +24,15 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     intervals: dict[str, dict[str, float | None]] = field(default_factory=dict)
-    """By predictor: half the width of each metric's 95% interval over clips."""
+    """By predictor: half the width of each metric's 95% interval over source videos. One has none."""
     curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """By predictor: means through time."""
     unavailable: dict[str, str] = field(default_factory=dict)
     """Metrics that could not be measured, with the reason."""
     protocols: list[dict[str, object]] = field(default_factory=list)
+    left_out: dict[str, LeftOut] = field(default_factory=dict)
+    """By protocol, where footage is too short or too small for it."""
+    scored_against: str = ""
 
 
 def held_out_sets(
@@ -40,29 +44,30 @@ def held_out_sets(
         protocol = replace(own, max_clips=max_clips or own.max_clips, num_samples=num_samples or own.num_samples)
         try:
             sets.append(HeldOut(dataset, protocol, split))
-        except UserError as error:
+        except Unsuited as error:
             if not sets:
                 raise
             log.warning("Leaving out %s. %s", protocol.name, error)
     return sets
 
 
-def summarise(trials: Sequence[Trial]) -> Report:
-    report = Report()
+def summarise(trials: Sequence[Trial], scored_against: str = "") -> Report:
+    report = Report(scored_against=scored_against)
     for index, trial in enumerate(trials):
-        protocol = trial.held_out.protocol
+        held_out, protocol = trial.held_out, trial.held_out.protocol
         prefix = f"{protocol.name}/" if index else ""
         for predictor, own in trial.scores.items():
             means = report.metrics if predictor == MODEL else report.baselines.setdefault(predictor, {})
             for name, values in own.metrics.items():
                 if not np.isfinite(values).all():
                     raise RunError(f"The {predictor}'s {prefix}{name} is not finite.")
-                report.intervals.setdefault(predictor, {})[prefix + name] = half_width(values)
+                report.intervals.setdefault(predictor, {})[prefix + name] = held_out.half_width(values)
             means |= {prefix + name: value for name, value in own.means().items()}
             report.unavailable |= {prefix + name: reason for name, reason in own.unavailable.items()}
             for name, curves in own.curves.items():
-                report.curves.setdefault(predictor, {})[prefix + name] = curves.mean(0).tolist()
-        report.protocols.append(
-            {"name": protocol.name, "prefix": prefix, "clips": len(trial.held_out), "samples": protocol.num_samples}
-        )
+                report.curves.setdefault(predictor, {})[prefix + name] = np.nanmean(curves, 0).tolist()
+        counts = {"clips": len(held_out), "sources": held_out.distinct_sources, "samples": protocol.num_samples}
+        report.protocols.append({"name": protocol.name, "prefix": prefix, **counts})
+        if held_out.left_out:
+            report.left_out[protocol.name] = held_out.left_out
     return report

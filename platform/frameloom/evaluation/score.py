@@ -21,6 +21,7 @@ class ClipScores:
 
     metrics: dict[str, np.ndarray]
     curves: dict[str, np.ndarray]
+    """NaN after the end of a clip that is shorter than the longest."""
     features: dict[str, np.ndarray]
     unavailable: Mapping[str, str]
     path: np.ndarray | None
@@ -69,12 +70,18 @@ def gathered(model: VideoModel, batches: Sequence[Scored]) -> Scored:
     return {predictor: _joined(model, [batch[predictor] for batch in batches]) for predictor in batches[0]}
 
 
+def _padded(curves: list[np.ndarray]) -> np.ndarray:
+    steps = max(part.shape[1] for part in curves)
+    return np.vstack([np.pad(part, ((0, 0), (0, steps - part.shape[1])), constant_values=np.nan) for part in curves])
+
+
 def _joined(model: VideoModel, parts: list[ClipScores]) -> ClipScores:
     def joined(kind: str) -> dict[str, np.ndarray]:
         each = [getattr(part, kind) for part in parts]
         # A backbone may be at hand on one node and not on another; a metric counts only if every clip has it.
         names = [name for name in each[0] if all(name in values for values in each)]
-        return {name: np.concatenate([values[name] for values in each]) for name in names}
+        join = _padded if kind == "curves" else np.concatenate
+        return {name: join([values[name] for values in each]) for name in names}
 
     paths = [part.path for part in parts if part.path is not None]
     unavailable = {name: reason for part in parts for name, reason in part.unavailable.items()}

@@ -11,13 +11,17 @@ import numpy as np
 
 from ..datasets.dataset import Dataset
 from ..datasets.loader import REQUESTS_IN_FLIGHT
+from ..datasets.manifest import Source
+from ..metrics.intervals import half_width
 from ..metrics.trajectory import ate, centres
 from ..models.contract import VideoModel
 from ..models.spec import Protocol
 from ..progress import Progress
+from .left_out import LeftOut, left_out
 from .score import MODEL, Scored, gathered, score_batch
 
 NO_POSES = "The dataset has no camera poses for these clips."
+ONE_SOURCE = "All these clips are of one source video, which cannot show how scores vary, so there are no intervals."
 
 
 class HeldOut:
@@ -34,6 +38,30 @@ class HeldOut:
 
     def __len__(self) -> int:
         return self.starts[-1]
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        """Each clip's."""
+        numbers = self.dataset.index["source"][[clip.row for batch in self.batches for clip in batch]]
+        return [self.dataset.sources[number] for number in numbers]
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """Each clip's source video as a number, which its duplicates share."""
+        return np.unique([source.group or source.source for source in self.sources], return_inverse=True)[1]
+
+    @property
+    def distinct_sources(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @functools.cached_property
+    def left_out(self) -> LeftOut:
+        return left_out(self.dataset, self.protocol.clips, self.split, held_out=True)
+
+    def half_width(self, values: np.ndarray) -> float | None:
+        """Of the 95% interval of a mean over these clips. Those whose value is NaN do not count."""
+        known = ~np.isnan(values)
+        return half_width(values[known], self.groups[known])
 
     @functools.cached_property
     def descriptions(self) -> list[dict[str, Any]]:

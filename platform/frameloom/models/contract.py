@@ -104,6 +104,10 @@ class VideoModel(nn.Module, ABC):
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         """Scores on held-out clips: the model's under `model`, and each trivial baseline's under its own name."""
 
+    def scored_against(self) -> str:
+        """What `score` takes as the truth, if a family's models differ in that. Only equal ones are compared."""
+        return ""
+
     def pool(self, features: Mapping[str, Tensor]) -> dict[str, float]:
         """Metrics of the whole set, such as a Fréchet distance, from one predictor's gathered `Scores.features`."""
         return {}

@@ -103,6 +103,8 @@ class TrainConfig(Config):
     """The `frameloom` command that uses a trained model."""
     glossary: ClassVar[Mapping[str, Meaning]] = {}
     """What its metrics mean, for reports, beyond those in `metrics.glossary`."""
+    clip_flags: ClassVar[str] = ""
+    """The flags that set the length and size of its training clips, for a refusal to name."""
     needs_base: ClassVar[bool] = False
     """Whether a run must be given a trained model (`--init-from`), which `built_on` then adapts it to."""
     max_threads: ClassVar[int | None] = None

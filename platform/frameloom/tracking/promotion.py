@@ -1,6 +1,7 @@
-"""Moving the alias `champion`, only to a version that loads and is no worse."""
+"""Moving the alias `champion`, only to a version that loads and is no worse on clips that are new to it."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -8,17 +9,19 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
-from ..evaluation.evaluate import evaluate
-from ..evaluation.trial import HeldOut
-from ..metrics.intervals import half_width
-from ..models.folder import read_config
-from ..models.spec import TrainConfig
+from ..evaluation.lineage import overlap, read_seen, some_names
+from ..evaluation.score import MODEL
+from ..evaluation.trial import HeldOut, run_trial
+from ..models.contract import VideoModel
 from . import registry
 from .loading import load_folder
 from .store import connect, explained, tracking_uri
 
+log = logging.getLogger(__name__)
 CHAMPION = "champion"
 LOAD_SECONDS = 600
 
@@ -31,12 +34,17 @@ class Verdict:
     dataset: str
     metric: str
     clips: int
+    sources: int
+    """Of those clips. Duplicates count as one."""
     score: float
     champion_score: float | None
     margin: float | None
     """How much better the model is than the champion; below 0, how much worse."""
     interval: float | None
-    """Half the 95% interval of that paired difference."""
+    """Half the 95% interval of that paired difference. One source has none."""
+    overlap: int
+    """How many of the clips' sources the model trained on."""
+    champion_overlap: int
     promoted: bool
     forced: bool
 
@@ -46,36 +54,47 @@ def promote(uri: str, dataset: Dataset, *, force: bool = False) -> Verdict:
     champion = registry.with_alias(version.name, CHAMPION)
     versions = {registry.uri_of(one): registry.fetch(one) for one in filter(None, (version, champion))}
     uri, champion_uri = registry.uri_of(version), registry.uri_of(champion) if champion else None
-    config, judge = read_config(versions[uri]), read_config(versions[champion_uri or uri])
-    if mismatch := _why_not_comparable(config, judge):
+    _load_afresh(uri)
+    models = {name: load_folder(folder) for name, folder in versions.items()}
+    if mismatch := _why_not_comparable(models[uri], models[champion_uri or uri]):
         if not force:
             raise UserError(
                 f"{uri} cannot be compared with the champion {champion_uri}: {mismatch}. --force overrides."
             )
-        versions, judge = {uri: versions[uri]}, config
+        models = {uri: models[uri]}
     # The champion's clips, so that a candidate cannot win by asking for easier ones.
+    judge = models.get(champion_uri or uri, models[uri]).config
     held_out, objective = HeldOut(dataset, judge.validation(), "val"), judge.objective()
-    _load_afresh(uri)
-    scores = {
-        name: evaluate(name, folder, load_folder(folder), [held_out])
-        .trials[0]
-        .scores["model"]
-        .metrics[objective.metric]
-        for name, folder in versions.items()
-    }
+    if held_out.left_out:
+        log.warning("%s", held_out.left_out)
+    judged = {source.source for source in held_out.sources}
+    seen = {name: sorted(judged.intersection(overlap(read_seen(versions[name]), dataset, "val"))) for name in models}
+    if seen[uri] and not force:
+        raise UserError(
+            f"{uri} is not promoted: it trained on {len(seen[uri])} of the {len(judged)} sources that it would be "
+            f"judged on ({some_names(seen[uri])}). Give --data whose val split is new to it. --force overrides."
+        )
+    scores = {name: run_trial(one, held_out).scores[MODEL].metrics[objective.metric] for name, one in models.items()}
+    for name, values in scores.items():
+        if not np.isfinite(values).all():
+            raise RunError(f"The {objective.metric} of {name} is not finite.")
     theirs = scores.get(champion_uri or "")
     gains = None if theirs is None else (scores[uri] - theirs) * (1 if objective.higher_is_better else -1)
-    deserved = not mismatch and (gains is None or bool(gains.mean() >= 0))
+    # A champion that trained on these clips is only flattered, so to match it all the same is enough.
+    deserved = not mismatch and not seen[uri] and (gains is None or bool(gains.mean() >= 0))
     verdict = Verdict(
         uri,
         champion_uri,
         dataset.pinned,
         objective.metric,
         len(held_out),
+        held_out.distinct_sources,
         float(scores[uri].mean()),
         None if theirs is None else float(theirs.mean()),
         None if gains is None else float(gains.mean()),
-        None if gains is None else half_width(gains),
+        None if gains is None else held_out.half_width(gains),
+        len(seen[uri]),
+        len(seen.get(champion_uri or "", [])),
         promoted=deserved or force,
         forced=force and not deserved,
     )
@@ -84,11 +103,15 @@ def promote(uri: str, dataset: Dataset, *, force: bool = False) -> Verdict:
     return verdict
 
 
-def _why_not_comparable(config: TrainConfig, champion: TrainConfig) -> str | None:
-    if config.family != champion.family:
-        return f"they are {config.family} and {champion.family} models"
-    own, other = (one.protocols()[0].clips for one in (config, champion))
-    return None if (own.kind, own.size) == (other.kind, other.size) else "they work on frames of different sizes"
+def _why_not_comparable(model: VideoModel, champion: VideoModel) -> str | None:
+    if model.config.family != champion.config.family:
+        return f"they are {model.config.family} and {champion.config.family} models"
+    own, other = (one.config.protocols()[0].clips for one in (model, champion))
+    if (own.kind, own.size) != (other.kind, other.size):
+        return "they work on frames of different sizes"
+    if model.scored_against() != champion.scored_against():
+        return f"it is scored against {model.scored_against()}, and the champion against {champion.scored_against()}"
+    return None
 
 
 def _load_afresh(uri: str) -> None:

@@ -58,8 +58,10 @@ def _shown(comparison: Comparison, number: int) -> Shown:
         if (frames := results[one.model][one.name].frames) is not None:
             rows[one.label] = frames
             scores[one.label] = float(one.scores.metrics[comparison.objective][number])
-    times = np.unique(np.linspace(0, len(clip.frames) - 1, MAX_FRAMES).round().astype(int)).tolist()
-    pictures = {label: to_uint8(frames[0, times]) for label, frames in first.pictures(rows).items()}
+    longest = max(len(batch[0].frames) for batch in held_out.batches)
+    times = np.unique(np.linspace(0, longest - 1, MAX_FRAMES).round().astype(int)).tolist()
+    held = [min(time, len(clip.frames) - 1) for time in times]  # a shorter clip rests on its last frame
+    pictures = {label: to_uint8(frames[0, held]) for label, frames in first.pictures(rows).items()}
 
     truth = pictures["truth"].astype(np.int16)
     height, width = truth.shape[1:3]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...metrics.glossary import GLOSSARY, Meaning
-from ...metrics.intervals import half_width
 from ...models.contract import VideoModel
 from ..evaluate import Evaluation
 from ..score import MODEL, ClipScores
@@ -33,7 +32,7 @@ class Difference:
     half_width: float | None
     wins: int
     verdict: str
-    """`better`, `worse`, or empty where the interval holds 0 or neither way is better."""
+    """`better`, `worse`, or empty where there is no interval, it holds 0, or neither way is better."""
 
 
 @dataclass
@@ -64,19 +63,21 @@ class Comparison:
         if other is self.first or not all(metric in one.scores.metrics for one in (self.first, other)):
             return None
         gaps = self.first.scores.metrics[metric] - other.scores.metrics[metric]
-        mean, width, higher = float(gaps.mean()), half_width(gaps), self.meaning(metric).higher_is_better
+        mean, width = float(gaps.mean()), self.held_out.half_width(gaps)
+        higher = self.meaning(metric).higher_is_better
         is_clear = higher is not None and width is not None and abs(mean) > width
         verdict = ("better" if (mean > 0) == higher else "worse") if is_clear else ""
         return Difference(mean, width, int((gaps < 0 if higher is False else gaps > 0).sum()), verdict)
 
 
 def compare(evaluations: Sequence[Evaluation]) -> list[Comparison]:
-    """One for each family and protocol."""
+    """One for each family, truth and protocol."""
     found: dict[object, Comparison] = {}
     for evaluation in evaluations:
         for index, trial in enumerate(evaluation.trials):
             held_out = trial.held_out
-            key = evaluation.model.config.family, held_out.dataset.pinned, held_out.split, held_out.protocol
+            clips = held_out.dataset.pinned, held_out.split, held_out.protocol
+            key = evaluation.model.config.family, evaluation.report.scored_against, clips
             comparison = found.setdefault(key, Comparison(held_out, is_main=False))
             comparison.is_main |= index == 0
             for name, scores in trial.scores.items():

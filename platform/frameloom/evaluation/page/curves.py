@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...metrics.intervals import half_width
 from ..score import MODEL
 from .comparison import Comparison
 
@@ -28,10 +27,10 @@ def curves(comparison: Comparison) -> str | None:
         figure = Figure((3.3 * len(names), 2.5), layout="constrained")
         for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
             for index, one in enumerate(comparison.predictors):
-                if (values := one.scores.curves.get(name)) is None or (name == "psnr" and values.mean() > 99):
+                if (values := one.scores.curves.get(name)) is None or (name == "psnr" and np.nanmean(values) > 99):
                     continue
-                steps, mean, colour = np.arange(1, values.shape[1] + 1), values.mean(0), colour_of(index)
-                spread = np.array([half_width(column) or 0 for column in values.T])
+                steps, mean, colour = np.arange(1, values.shape[1] + 1), np.nanmean(values, 0), colour_of(index)
+                spread = np.array([comparison.held_out.half_width(column) or 0 for column in values.T])
                 axes.plot(steps, mean, "-" if one.name == MODEL else "--", color=colour, linewidth=1.6)
                 axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
             axes.set(title=name, xlabel="scored frame")

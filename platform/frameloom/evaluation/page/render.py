@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from ...metrics.intervals import half_width
 from ..evaluate import Evaluation
 from ..lineage import overlap_warning
+from ..trial import ONE_SOURCE
 from .clips import FULL_ERROR, shown_clips
 from .comparison import compare
 from .curves import colour_of, curves
@@ -31,5 +31,5 @@ def render(evaluations: Sequence[Evaluation]) -> str:
         shown_clips=shown_clips,
         curves=curves,
         colour_of=colour_of,
-        half_width=half_width,
+        one_source=ONE_SOURCE,
     )

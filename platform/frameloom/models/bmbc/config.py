@@ -22,6 +22,7 @@ class InterpolationConfig(TrainConfig):
 
     family: ClassVar[str] = "bmbc"
     command: ClassVar[str] = "interpolate"
+    clip_flags: ClassVar[str] = "--crop"
 
     crop: int = Field(ge=16, multiple_of=16)
     """Side of the square training crops."""

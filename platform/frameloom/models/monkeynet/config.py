@@ -109,6 +109,7 @@ class Augmentation(Config):
 class MonkeyNetConfig(TrainConfig):
     family: ClassVar[str] = "monkeynet"
     command: ClassVar[str] = "animate"
+    clip_flags: ClassVar[str] = "--predictor.frames, --model.size"
     glossary: ClassVar = {
         "l1": Meaning("Mean absolute error of a clip rebuilt from its first frame and its keypoints.", False),
         "resnet18_distance": Meaning("Squared distance between ResNet-18 embeddings. Not the paper's AED.", False),
@@ -119,7 +120,7 @@ class MonkeyNetConfig(TrainConfig):
     lr_drop: float | None = Field(gt=0, le=1)
     """The share of the first stage after which the rate falls to a tenth. None warms up, then decays to 0."""
     test_frames: int = Field(default=32, ge=2)
-    """Length of the clips that `evaluate` rebuilds from their first frame."""
+    """Length of the clips that `evaluate` rebuilds from their first frame. Shorter videos are rebuilt whole."""
     test_clips: PositiveInt = 256
     backbone: str = "timm/resnet18.a1_in1k"
     """The ResNet-18 behind `evaluate`'s embedding distances: a hub name or a folder. Empty leaves them out."""
@@ -152,12 +153,12 @@ class MonkeyNetConfig(TrainConfig):
         return first, Stage(PREDICTOR, windows, second.batch_size, (update,), second.share)
 
     def validation(self) -> Protocol:
-        stride = max(1, self.test_frames // 8)
-        clips = ClipSpec(length=self.test_frames // stride, strides=(stride,), size=(self.model.size, self.model.size))
+        stride, size = max(1, self.test_frames // 8), (self.model.size, self.model.size)
+        clips = ClipSpec(length=self.test_frames // stride, min_length=2, strides=(stride,), size=size)
         return Protocol(VALIDATION, clips, min(32, self.test_clips), batch_size=4)
 
     def protocols(self) -> tuple[Protocol, ...]:
-        clips = ClipSpec(length=self.test_frames, size=(self.model.size, self.model.size))
+        clips = ClipSpec(length=self.test_frames, min_length=2, size=(self.model.size, self.model.size))
         return (Protocol("reconstruction", clips, self.test_clips, batch_size=1),)
 
     def objective(self) -> Objective:

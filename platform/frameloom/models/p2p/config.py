@@ -79,6 +79,7 @@ class P2PModelConfig(Config):
 class P2PConfig(TrainConfig):
     family: ClassVar[str] = "p2p"
     command: ClassVar[str] = "generate"
+    clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride"
     glossary: ClassVar = {
         "score": Meaning("Decibels of the mean of two squared errors: the inner frames' and the last frame's.", True),
         "psnr": Meaning("PSNR of the inner frames of an ordinary sample, not of the best one.", True),

@@ -70,6 +70,12 @@ class P2P(VideoModel, Network):
         scores = score_model(self, self.to_network(clips), self._noise(draws, protocol.num_samples, clips.shape[1]))
         return {name: replace(own, frames=self.from_network(own.frames)) for name, own in scores.items()}  # type: ignore[arg-type]
 
+    def scored_against(self) -> str:
+        truth = "grey frames" if self.settings.channels == 1 else "colour frames"
+        if self.skeleton:
+            truth = "poses in units of " + " × ".join(f"{unit:.4g}" for unit in self.unit.tolist())
+        return f"{truth}, from the {'second' if self.settings.descriptor else 'third'} on"
+
     def pictures(self, rows: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         if not self.skeleton:
             return rows

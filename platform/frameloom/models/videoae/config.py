@@ -92,6 +92,7 @@ class ViewingConfig(TrainConfig):
 
 class VideoAEConfig(ViewingConfig):
     family: ClassVar[str] = "videoae"
+    clip_flags: ClassVar[str] = "--frames, --strides, --model.size"
 
     critic_lr: PositiveFloat = 2e-4
     augment: bool = False

@@ -43,6 +43,7 @@ class FlowConfig(Config):
 
 class VideoAE4DConfig(ViewingConfig):
     family: ClassVar[str] = "videoae4d"
+    clip_flags: ClassVar[str] = "--frames, --strides"
     needs_base: ClassVar[bool] = True
 
     frames: int = Field(ge=3)
