@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from frameloom.cli.main import main
 from frameloom.clips.retiming import Retiming
@@ -159,6 +160,18 @@ def test_variable_rate_input_is_followed_by_its_timestamps(interpolate, tmp_path
     assert times[:13] == pytest.approx([0, 0.5, 1, 1.5, 2, 4, 6, 7, 8, 9.5, 11, 11.5, 12])
 
 
+@pytest.mark.parametrize("name", ["in.gif", "in.webp", "in.png"])
+@pytest.mark.parametrize("delays", [[100] * 5 + [2000], [2000] + [100] * 5, [500] * 4 + [460, 40]])
+def test_an_animation_keeps_its_length(interpolate, tmp_path, name, delays):
+    first, *rest = map(Image.fromarray, pan(6, 16, 16))
+    first.save(source := tmp_path / name, save_all=True, append_images=rest, duration=delays)
+    assert interpolate(source, tmp_path / "out.mp4", model="tiny")["seconds"] == 2.5
+    assert duration(tmp_path / "out.mp4") == pytest.approx(2.5, abs=0.001)
+    with open_video(source) as video:
+        assert video.rate >= 2
+        assert len(list(video.frames(fps=50))) == 125
+
+
 def test_nothing_morphs_across_a_cut_or_through_a_pause(interpolate, tmp_path):
     frames = np.concatenate([pan(6, step=1), pan(6, step=1, seed=1) // 2])
     source = encode(tmp_path / "in.mp4", frames, [i / 25 + 2 * (i > 9) for i in range(12)])
@@ -198,7 +211,7 @@ def test_sound_is_copied_not_encoded_again(interpolate, tmp_path):
         with av.open(str(path)) as container:
             return [bytes(packet) for packet in container.demux() if packet.stream.type == "audio" and packet.size]
 
-    source, out = encode(tmp_path / "in.mp4", pan(4, 16, 16), sound="aac"), tmp_path / "out.mp4"
+    source, out = encode(tmp_path / "in.mp4", pan(25, 16, 16), sound="aac"), tmp_path / "out.mp4"
     interpolate(source, out)
     assert packets(out) == packets(source) != []
     interpolate(source, out, "--mute")

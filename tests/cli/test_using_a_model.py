@@ -57,6 +57,8 @@ def test_skeletons_come_out_as_poses_or_as_figures(cli, tmp_path):
         ("warp a.png -o out.mp4", "at least two"),
         ("warp a.png b.png -o out.avi", "out.avi"),
         ("warp a.png b.png --frames 1 -o out.mp4", "at least 2"),
+        ("warp a.png --reconstruct --frames 99999999999999999999 -o out.mp4", "--frames can be at most"),
+        ("warp a.png b.png --samples 1000000000 -o out.mp4", "pass the limit"),
         ("skeleton a.png b.png -o out.mp4", "poses in .npy"),
         (". a.png b.png -o out.mp4", "whole Frameloom model"),
     ],
@@ -64,6 +66,16 @@ def test_skeletons_come_out_as_poses_or_as_figures(cli, tmp_path):
 def test_generate_names_a_mistake(cli, tmp_path, words, message):
     assert message in cli.refusal("generate", *words.split())
     assert not list(tmp_path.glob("out*"))
+
+
+def test_export_writes_a_folder_only_under_a_folders_name(cli, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for name, message in ("x.onnx", "only as a folder"), ("loop", "symbolic links"), ("x" * 300, "too long"):
+        assert message in cli.refusal("export", "warp", name)
+    assert not list(tmp_path.glob("x*"))
+    for name in "x.onnx/", "walk-1.2", "walk.v2":
+        cli.json("export", "warp", name)
+        assert (tmp_path / name / "config.json").is_file()
 
 
 def test_a_model_of_another_family_names_its_command(cli, tmp_path):

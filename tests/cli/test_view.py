@@ -46,6 +46,8 @@ def test_an_exported_trajectory_replays_the_clip_however_it_was_saved(cli):
     [
         ("static clip --time 0.5 -o out.mp4", "videoae4d"),
         ("moving clip --time 9 -o out.mp4", "ends before"),
+        ("moving clip --time 1e300 -o out.mp4", "--time can be at most"),
+        ("moving clip --time 0 --frames 99999999999999999999 -o out.mp4", "from 1 to"),
         ("moving clip --time -1 -o out.mp4", "from 0 on"),
         ("static clip --stabilise --path left -o out.mp4", "do not go together"),
         ("static still.png --path sideways -o out.mp4", "one of back, circle"),

@@ -1,3 +1,10 @@
+import itertools
+import os
+import resource
+import signal
+import subprocess
+import sys
+
 import av
 import numpy as np
 import pytest
@@ -47,6 +54,50 @@ def test_a_gif_keeps_its_duration_and_loops(tmp_path):
         assert sum(image.seek(i) or image.info["duration"] for i in range(12)) == 500
 
 
+@pytest.mark.parametrize(("fps", "kept"), [(50, 120), (60, 100), (240, 25)])
+def test_a_fast_gif_keeps_its_duration_in_delays_that_players_obey(tmp_path, fps, kept):
+    write_clip(f"{tmp_path}/a.gif", np.tile(flat(12), (10, 1, 1, 1)), fps)
+    with Image.open(tmp_path / "a.gif") as image:
+        assert [image.seek(i) or image.info["duration"] for i in range(image.n_frames)] == [20] * kept
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_write_that_the_disk_refuses_is_named(tmp_path, name):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 64, 64, 3), np.uint8)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UserError, match=r"Cannot write .*: File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, before[1]))
+        try:
+            write_clip(f"{tmp_path}/{name}", noise, 10)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.iterdir())
+
+
+KILLED = """
+import itertools, os, signal, sys
+import numpy as np
+from frameloom.media.writer import write_clip
+
+left = itertools.count(int(sys.argv[2]), -1)
+sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove") and not next(left) and signal.raise_signal(9))
+write_clip(sys.argv[1], np.zeros((3, 16, 16, 3), np.uint8), 10)
+"""
+
+
+def test_a_kill_never_leaves_part_of_a_folder_of_frames(tmp_path):
+    out = f"{tmp_path}/clip/"
+    for changes in itertools.count():
+        write_clip(out, flat(2), 10)
+        code = subprocess.run([sys.executable, "-c", KILLED, out, str(changes)], timeout=60).returncode
+        assert code in (0, -signal.SIGKILL)
+        if os.path.exists(out):
+            assert np.array_equal(read(out), flat(2)) or np.array_equal(read(out), np.zeros((3, 16, 16, 3)))
+        if not code:
+            break
+    assert changes > 1 and len(read(out)) == 3
+
+
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_a_failure_leaves_the_earlier_result_and_nothing_else(tmp_path, name):
     def failing():
@@ -66,7 +117,10 @@ def test_a_failure_leaves_the_earlier_result_and_nothing_else(tmp_path, name):
     assert len(read(out)) == 2
 
 
-def test_outputs_that_would_destroy_something_are_refused(tmp_path):
+def test_outputs_that_would_destroy_something_are_refused(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    (tmp_path / "loop.mp4").symlink_to("loop.mp4")
     (tmp_path / "in.mp4").write_bytes(b"video")
     (tmp_path / "link.mp4").symlink_to("in.mp4")
     (tmp_path / "dir.mp4").mkdir()
@@ -82,6 +136,10 @@ def test_outputs_that_would_destroy_something_are_refused(tmp_path):
         ("in.mp4/", "own", "is a file"),
         ("in.mp4/a.gif", "own", "Cannot write"),
         ("dir.mp4", "own", "is a folder"),
+        ("here/", "own", "the current folder"),
+        ("loop.mp4", "own", "symbolic links"),
+        ("loop.mp4/frames/", "own", "symbolic links"),
+        ("a" * 300 + ".mp4", "own", "too long"),
         ("a.avi", "own", "Cannot tell a format"),
     ]:
         with pytest.raises(UserError, match=message):

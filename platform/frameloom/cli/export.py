@@ -1,14 +1,15 @@
 """`frameloom export`"""
 
+import os
+import re
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import tyro
 
 from ..errors import UserError
-from ..storage import explained, is_local
+from ..storage import is_local
 from ..uses.options import Json, Model
 from .common import emit, parse
 
@@ -30,18 +31,24 @@ def main(argv: list[str]) -> None:
     given = list(filter(None, (arguments.folder, arguments.output)))
     if len(given) != 1 or not is_local(given[0]):
         raise UserError("Name one local folder to write, as in `frameloom export MODEL FOLDER`.")
-    target = Path(given[0]).expanduser()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{target} exists already. Name a new or empty folder.")
-    from ..media.outputs import staged
+    target = os.path.expanduser(given[0])
+    if re.search(r"\w\.(?!v\d)[a-z][a-z0-9]*$", target, re.IGNORECASE):
+        raise UserError(
+            f"{target} is named like a file, but a model is exported only as a folder of safetensors and JSON. "
+            "Leave the ending out, or add / to name a folder so."
+        )
+    from ..media.outputs import FOLDER, check_place, staged
     from ..models.folder import read_config
     from ..tracking.loading import locate
 
+    if os.path.isdir(target) and os.listdir(target):
+        raise UserError(f"{target} exists already. Name a new or empty folder.")
+    check_place(target, FOLDER)
     uri, source = locate(arguments.model)
     config, files = read_config(source), [file for file in source.iterdir() if file.is_file()]
-    with explained(target), staged(target) as partial:
+    with staged(target) as partial:
         partial.mkdir()
         for file in files:
             shutil.copyfile(file, partial / file.name)
     text = f"Wrote {uri} to {target}. Use it with `frameloom {config.command} {target}`."
-    emit({"model": uri, "output": str(target), "family": config.family}, text, as_json=arguments.json)
+    emit({"model": uri, "output": target, "family": config.family}, text, as_json=arguments.json)

@@ -40,6 +40,8 @@ class VideoFile(Video):
         if not head:
             raise Unusable(path, "no frame of its video stream can be decoded")
         first = head[0]
+        self.start = (self._stamp(first) or 0) * self.time_base
+        """When the first frame comes, in seconds on the container's clock."""
         self.orientation = self._orientation(first)
         self.pixel_aspect = 1 / self._pixel_aspect(first) if self.orientation.swap else self._pixel_aspect(first)
         """Of the frames that `pictures` gives."""
@@ -69,6 +71,8 @@ class VideoFile(Video):
             start = frame.pts if start is None else start
             time = (frame.pts - start) * self.time_base.numerator / self.time_base.denominator
             check_length(self.path, time)
+            if self.container.format.name == "gif" and frame.duration:
+                self.end = time + float(frame.duration * self.time_base)
             yield time, frame
 
     def _packets(self) -> Iterator[av.Packet]:
@@ -138,14 +142,17 @@ class VideoFile(Video):
             raise Unusable(self.path, "its display rotation is not a multiple of 90°")
         return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
 
+    def _stamp(self, frame: av.VideoFrame) -> int | None:
+        """AVI stores no presentation times, and guessed ones jump."""
+        return frame.dts if self.container.format.name == "avi" else frame.best_effort_timestamp
+
     def _clocked(self, frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
         """Gives every frame a timestamp later than the one before."""
         second = 1 / self.time_base
         step = max(1, round(second / self.rate))
-        is_avi = self.container.format.name == "avi"  # it stores no presentation times, and guessed ones jump
         last, shift = None, 0
         for frame in frames:
-            stamp = frame.dts if is_avi else frame.best_effort_timestamp
+            stamp = self._stamp(frame)
             if last is None:
                 now = stamp or 0
             elif stamp is None:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from PIL import Image
@@ -31,65 +32,77 @@ def ending_of(out: str) -> str:
 
 def check_output(out: str, inputs: Iterable[str | Path] = ()) -> None:
     """Call before any work. Refuses an unknown format, and an output that would destroy an input or unrelated files."""
-    _check_place(out, ending_of(out), inputs)
+    check_place(out, ending_of(out), inputs)
 
 
 def check_file(out: str, endings: Sequence[str], inputs: Iterable[str | Path] = ()) -> None:
     """The same for a result that is no clip."""
     if re.match(r"\w{2,}://", out) or not out.lower().endswith(tuple(endings)):
         raise UserError(f"{out} must be a local file that ends in {' or '.join(endings)}.")
-    _check_place(out, endings[0], inputs)
+    check_place(out, endings[0], inputs)
 
 
-def _check_place(out: str, ending: str, inputs: Iterable[str | Path]) -> None:
+def check_place(out: str, ending: str, inputs: Iterable[str | Path] = ()) -> None:
+    """The same whatever the name. `ending` is `FOLDER` for a folder."""
     path = _resolve(out)
-    for source in inputs:
-        place = _resolve(source)
-        if not place.exists():
-            continue
-        if path.exists() and any(path.samefile(holder) for holder in (place, *place.parents)):
-            raise UserError(f"The output {out} would overwrite the input {source}. Choose another.")
-    if ending != FOLDER and path.is_dir():
-        raise UserError(f"{out} is a folder. Name a file, or end the name in / for PNG frames.")
-    if ending == FOLDER and path.exists():
-        if not path.is_dir():
-            raise UserError(f"{out} is a file, not a folder.")
-        _earlier_frames(path)
-    holder = next(folder for folder in (path if ending == FOLDER else path.parent, *path.parents) if folder.exists())
-    if not holder.is_dir() or not os.access(holder, os.W_OK | os.X_OK):
-        raise UserError(f"Cannot write {out}: {holder} is not a folder that you may write to.")
+    with _writing(out):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # `exists` would take a loop of links for nothing there
+        for source in filter(os.path.exists, map(os.path.expanduser, inputs)):
+            place = _resolve(source)
+            if path.exists() and any(path.samefile(holder) for holder in (place, *place.parents)):
+                raise UserError(f"The output {out} would overwrite the input {source}. Choose another.")
+        if ending != FOLDER and path.is_dir():
+            raise UserError(f"{out} is a folder. Name a file, or end the name in / for PNG frames.")
+        if ending == FOLDER and path.exists():
+            if not path.is_dir():
+                raise UserError(f"{out} is a file, not a folder.")
+            _check_replaceable(path)
+        holder = next(folder for folder in path.parents if folder.exists())
+        if not holder.is_dir() or not os.access(holder, os.W_OK | os.X_OK):
+            raise UserError(f"Cannot write {out}: {holder} is not a folder that you may write to.")
 
 
 @contextmanager
 def staged(out: str | Path) -> Iterator[Path]:
-    """A path to make a file or a folder of frames at. It becomes `out` if the block ends without an error."""
+    """A path to make a file or a folder at. It becomes `out` if the block ends without an error."""
     path = _resolve(out)
-    # An existing folder is filled, not replaced: it may be a mount point, or somebody's current folder.
-    holder = path if path.is_dir() else path.parent
-    holder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_STAGING, dir=holder) as scratch:
-        partial = Path(scratch, path.name)
-        yield partial
-        if partial.is_dir() and path.is_dir():
-            for old in _earlier_frames(path):
-                old.unlink()
-            for frame in partial.iterdir():
-                frame.replace(path / frame.name)
-        else:
-            partial.replace(path)
+    with _writing(out):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=path.parent) as scratch:
+            partial, earlier = Path(scratch, "new" + path.suffix), Path(scratch, "earlier")
+            yield partial
+            try:
+                # No rename replaces a full folder. A kill between these two leaves none there, but never a part.
+                if partial.is_dir() and path.is_dir():
+                    _check_replaceable(path)
+                    shutil.copymode(path, partial)
+                    path.rename(earlier)
+                partial.replace(path)
+            finally:
+                if earlier.exists() and not path.exists():
+                    earlier.rename(path)
+
+
+@contextmanager
+def _writing(out: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error.strerror or error}.") from error
 
 
 def _resolve(path: str | Path) -> Path:
-    return Path(os.path.expanduser(path)).resolve()
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def _earlier_frames(folder: Path) -> list[Path]:
-    """The frames of an earlier result, which must be all that the folder holds."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(_LITTER)]
-    for entry in entries:
-        if not _is_earlier_frame(entry):
+def _check_replaceable(folder: Path) -> None:
+    """It may hold nothing but the frames of an earlier result."""
+    for entry in folder.iterdir():
+        if not entry.name.startswith(_LITTER) and not _is_earlier_frame(entry):
             raise UserError(f"{folder} holds other files, such as {entry.name}. Name a new or empty folder.")
-    return entries
+    if folder.is_mount() or folder.samefile("."):
+        raise UserError(f"{folder} is the current folder or a mount point, so it cannot be replaced. Name one in it.")
 
 
 def _is_earlier_frame(path: Path) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import itertools
+import statistics
 import warnings
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -31,17 +32,21 @@ class Stills(Video):
         first = next(rest)
         self.height, self.width = first[0].shape[:2]
         self.timed = first[1] > 0
-        self.rate = Fraction(1 / first[1]).limit_denominator(1001) if self.timed else ASSUMED_RATE
-        self._pictures = itertools.chain([first], rest)
+        head = [first, *itertools.islice(rest, 4 if self.timed else 0)]  # an animation may rest on its first frame
+        usual = statistics.median_low(seconds for _, seconds in head if seconds) if self.timed else 1 / ASSUMED_RATE
+        self.rate = Fraction(1 / usual).limit_denominator(1001)
+        self._pictures = itertools.chain(head, rest)
 
     def _stored(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        milliseconds = 0
+        time = 0.0
         for rgb, seconds in self._pictures:
+            milliseconds = round(1000 * time)
+            time += max(0.001, seconds or 1 / self.rate)
+            self.end = time if self.timed else None
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
             frame.pts, frame.time_base = milliseconds, Fraction(1, 1000)
             colour.resolve(frame)
             yield milliseconds / 1000, frame
-            milliseconds += max(1, round(1000 * (seconds or 1 / self.rate)))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, TypeVar
@@ -50,6 +50,8 @@ class Video(ABC):
     """False for pictures, which have no clock: their rate is an assumption."""
     length: int | None = None
     """An estimate of the number of frames, for progress bars."""
+    end: float | None = None
+    """Seconds at which the latest frame read goes, if the video is an animation: those may rest on their last."""
     orientation: Orientation = Orientation()
 
     @abstractmethod
@@ -81,7 +83,7 @@ class Video(ABC):
         """
         stored = self._stored()
         if fps and self.timed:
-            stored = resample(stored, float(fps), float(self.rate))
+            stored = resample(stored, float(fps), float(self.rate), lambda: self.end)
         elif fps:
             stored = ((number / float(fps), frame) for number, (_, frame) in enumerate(stored))
         chain, built_for = None, None
@@ -116,7 +118,9 @@ class Video(ABC):
         return [*filters, *self.orientation.filters(), *(["copy"] if self.orientation.flip_y else [])]
 
 
-def resample(timed: Iterable[tuple[float, T]], fps: float, rate: float) -> Iterator[tuple[float, T]]:
+def resample(
+    timed: Iterable[tuple[float, T]], fps: float, rate: float, end: Callable[[], float | None] = lambda: None
+) -> Iterator[tuple[float, T]]:
     """At each tick of `fps`, the item on show. One that is due within half a frame counts, as clocks jitter."""
     slack = 0.49 / max(fps, rate)
     tick, shown = 0, None
@@ -125,6 +129,6 @@ def resample(timed: Iterable[tuple[float, T]], fps: float, rate: float) -> Itera
             yield tick / fps, shown[1]
             tick += 1
         shown = (time, item)
-    while shown and (tick == 0 or tick / fps + slack < shown[0] + 1 / rate):
+    while shown and (tick == 0 or tick / fps + slack < (end() or shown[0] + 1 / rate)):
         yield tick / fps, shown[1]
         tick += 1

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -15,6 +16,7 @@ from .limits import check_made
 from .mp4 import Mp4Options, open_mp4
 from .outputs import FOLDER, SOFTWARE, check_output, ending_of, staged
 from .planes import Encodable, from_rgb
+from .sound import Sound
 
 __all__ = ["check_output", "open_clip", "write_clip", "write_image"]
 
@@ -23,20 +25,22 @@ Write = Callable[[np.ndarray, Fraction, Fraction], None]
 """Takes uint8 H×W×3 RGB, and the seconds at which it comes and goes."""
 MIN_RATE, MAX_RATE = Fraction(1, 100), 1000
 GIF_TICK = Fraction(1, 100)
+GIF_MIN_TICKS = 2
+"""Browsers and FFmpeg show a frame with a shorter delay for ten ticks."""
 
 
 def write_image(path: str | Path, rgb: np.ndarray) -> None:
     """uint8 H×W×3, in the format that the ending names."""
-    with staged(path) as partial:
-        Image.fromarray(rgb).save(partial)
+    with staged(path) as draft:
+        Image.fromarray(rgb).save(draft)
 
 
-def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction) -> int:
-    """Frames are uint8 H×W×3, all of one size. Returns their number."""
+def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction, sound: Sound | None = None) -> int:
+    """Frames are uint8 H×W×3, all of one size. Returns their number. Only an .mp4 takes the sound."""
     if not MIN_RATE <= fps <= MAX_RATE:
         raise UserError(f"The frame rate must be from {float(MIN_RATE)} to {MAX_RATE}, not {fps}.")
     rate, count = Fraction(fps).limit_denominator(1001), 0
-    with open_clip(out, rate) as write:
+    with open_clip(out, rate, sound) as write:
         for count, frame in enumerate(frames, 1):
             check_made(count)
             write(frame, (count - 1) / rate, count / rate)
@@ -46,10 +50,11 @@ def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction) ->
 
 
 @contextmanager
-def open_clip(out: str, rate: Fraction) -> Iterator[Write]:
+def open_clip(out: str, rate: Fraction, sound: Sound | None = None) -> Iterator[Write]:
     """The clip appears when the block ends without an error. `rate` is nominal: each frame brings its own times."""
     check_output(out)
-    sink = {".mp4": _mp4, ".gif": _gif, ".npy": _npy, FOLDER: _pngs}[ending_of(out)]
+    ending = ending_of(out)
+    sink = partial(_mp4, sound=sound) if ending == ".mp4" else {".gif": _gif, ".npy": _npy, FOLDER: _pngs}[ending]
     shapes = set()
 
     def checked(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
@@ -58,12 +63,12 @@ def open_clip(out: str, rate: Fraction) -> Iterator[Write]:
             raise ValueError(f"Frames must be uint8 H×W×3 of one size, not {rgb.dtype} {rgb.shape}.")
         write(rgb, start, end)
 
-    with staged(out) as partial, sink(partial, rate) as write:
+    with staged(out) as draft, sink(draft, rate) as write:
         yield checked
 
 
 @contextmanager
-def _mp4(path: Path, rate: Fraction) -> Iterator[Write]:
+def _mp4(path: Path, rate: Fraction, sound: Sound | None) -> Iterator[Write]:
     encodable = None
 
     def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
@@ -72,24 +77,23 @@ def _mp4(path: Path, rate: Fraction) -> Iterator[Write]:
         encodable = encodable or Encodable(frame)
         write_frame(encodable.conform(frame), start, end)
 
-    with open_mp4(path, rate, Mp4Options()) as write_frame:
+    with open_mp4(path, rate, Mp4Options(sound=sound)) as write_frame:
         yield write
 
 
 @contextmanager
 def _gif(path: Path, rate: Fraction) -> Iterator[Write]:
-    """Each frame has its own palette."""
-    if rate > 1 / GIF_TICK:
-        raise UserError(f"A GIF cannot hold {float(rate):g} frames a second, only up to 100. Write an .mp4.")
-    if rate > 50:
-        log.warning("Browsers play a GIF of more than 50 frames a second too slowly. An .mp4 has no such limit.")
+    """Each frame has its own palette. One whose time has passed before its turn comes is left out."""
     with av.open(str(path), "w", format="gif") as container:
         stream = container.add_stream("gif", rate)
-        codec, earliest = stream.codec_context, 0
+        codec, earliest, left_out = stream.codec_context, 0, 0
         codec.time_base, codec.pix_fmt = GIF_TICK, "pal8"
 
         def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
-            nonlocal earliest
+            nonlocal earliest, left_out
+            if codec.is_open and round(end / GIF_TICK) <= earliest:
+                left_out += 1
+                return
             if not codec.is_open:
                 codec.height, codec.width = rgb.shape[:2]
             image = Image.fromarray(rgb).quantize(256)
@@ -98,12 +102,14 @@ def _gif(path: Path, rate: Fraction) -> Iterator[Write]:
             palette[: len(colours), 1:] = colours
             frame = av.VideoFrame.from_ndarray((np.array(image), palette), format="pal8")  # type: ignore[arg-type]
             pts = max(earliest, round(start / GIF_TICK))
-            frame.pts, frame.time_base, earliest = pts, GIF_TICK, pts + 1
+            frame.pts, frame.time_base, earliest = pts, GIF_TICK, pts + GIF_MIN_TICKS
             for packet in stream.encode(frame):  # this encoder holds nothing back
-                packet.duration = max(1, round(end / GIF_TICK) - pts)
+                packet.duration = max(GIF_MIN_TICKS, round(end / GIF_TICK) - pts)
                 container.mux(packet)
 
         yield write
+    if left_out:
+        log.warning("A GIF shows at most 50 frames a second, so it leaves out %d to keep its length.", left_out)
 
 
 @contextmanager

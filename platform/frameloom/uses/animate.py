@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from . import Done
-from .options import DEFAULT_FPS, Json, Model, check_fps
+from .options import DEFAULT_FPS, Json, Model, check_fps, check_frames
 
 FILES = ("still", "driver")
 
@@ -23,7 +23,7 @@ class Arguments:
     driver: tyro.conf.Positional[str | None] = None
     """A video or a folder of frames. For relative transfer, it should begin in the still's pose."""
     output: Annotated[str, tyro.conf.arg(aliases=["-o"])]
-    """Ends in .mp4, .gif, .npy, or / for PNG frames."""
+    """Ends in .mp4, .gif, .npy, or / for PNG frames. Only .mp4 has sound."""
     transfer: Literal["relative", "absolute"] | None = None
     """`relative` applies the driver's motion to the still's own pose; `absolute` copies the driver's pose."""
     scale: bool = False
@@ -38,16 +38,20 @@ class Arguments:
     """Frames a second. By default the driver's, or 25."""
     explain: bool = False
     """Add four panels: the driver and the result with their keypoints, the masks, and the flow."""
+    mute: bool = False
+    """Leave the driver's sound out."""
     json: Json = False
 
 
 def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
     from ..media.reader import open_video, read_image
+    from ..media.sound import sound_of
     from ..media.writer import check_output, write_clip
     from ..progress import Progress
 
     check_output(arguments.output, filter(None, [arguments.still, arguments.driver, arguments.model]))
     check_fps(arguments.fps)
+    check_frames("--frames", arguments.frames)
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(open_video(arguments.driver)) if arguments.driver else None
         model = load()
@@ -58,6 +62,7 @@ def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
         frames = model.stream(
             read_image(arguments.still, size), driver, **{name: getattr(arguments, name) for name in names}
         )
-        count = write_clip(arguments.output, stack.enter_context(Progress("frames", None)).counting(frames), rate)
+        counted = stack.enter_context(Progress("frames", None)).counting(frames)
+        count = write_clip(arguments.output, counted, rate, None if arguments.mute else sound_of(video))
     result = {"output": arguments.output, "frames": count, "fps": float(rate)}
     return Done(result, f"Wrote {count} frames to {arguments.output}.")

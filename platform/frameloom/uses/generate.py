@@ -11,7 +11,7 @@ import tyro
 from ..errors import UserError
 from ..media import limits
 from . import Done
-from .options import Json, Model, check_fps
+from .options import Json, Model, check_fps, check_frames
 
 if TYPE_CHECKING:
     import numpy as np
@@ -50,6 +50,7 @@ def run(arguments: Arguments, load: Callable[[], Any]) -> Done:
 
     check_output(arguments.output, [*arguments.points, arguments.model])
     check_fps(arguments.fps)
+    check_frames("--frames", *arguments.frames)
     if not arguments.frames or (arguments.reconstruct and len(arguments.points) != 1):
         raise UserError("--frames needs a number, and --reconstruct exactly one video.")
     limits.check_made(sum(arguments.frames) * arguments.samples)

@@ -88,7 +88,9 @@ def interpolate_video(
 
 
 def _end(video: Video, last: Fraction, retiming: Retiming) -> Fraction:
-    """When the last frame goes. Only MP4 and QuickTime can be trusted to say that it stays longer than usual."""
+    """When the last frame goes. Only animations, MP4 and QuickTime can be trusted to say."""
+    if video.end is not None:
+        return max(retiming.exact(video.end), last + Fraction(1, 1000))
     usual = last + 1 / retiming.source_rate
     if isinstance(video, VideoFile) and video.container.format.name.startswith("mov") and video.stream.duration:
         stated = video.stream.duration * video.time_base
@@ -110,12 +112,12 @@ def _rgb_route(video: Video, out: str, retiming: Retiming) -> _Route:
 def _yuv_route(video: Video, out: str, retiming: Retiming, *, takes_yuv: bool, crf: int, mute: bool) -> _Route:
     pictures = video.pictures()
     _, first = head = next(pictures)
-    encodable, options = Encodable(first), Mp4Options(crf)
+    encodable, aspect = Encodable(first), Fraction(1)
     if isinstance(video, VideoFile):
-        sound = None if mute else sound_of(video, (first.pts or 0) * video.time_base, retiming.slow)
-        options = Mp4Options(crf, video.pixel_aspect, sound)
+        aspect = video.pixel_aspect
         if video.container.streams.subtitles:
             log.warning("The subtitles of %s are not carried over.", video.path)
+    options = Mp4Options(crf, aspect, None if mute else sound_of(video, retiming.slow), b_frames=video.end is None)
 
     @contextmanager
     def writer() -> Iterator[Callable[[Any, Fraction, Fraction], None]]:

@@ -1,6 +1,7 @@
 """Camera paths as files. KITTI's format has a line for each frame: its 3×4 camera-to-world matrix, row by row."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ MAX_BYTES = 16 * 2**20
 def read_kitti(path: str) -> np.ndarray:
     """T×3×4. Numbers are parted by spaces, tabs or commas; blank lines and those that begin with # are passed over."""
     try:
-        if (file := Path(path).expanduser()).stat().st_size > MAX_BYTES:
+        if (file := Path(os.path.expanduser(path))).stat().st_size > MAX_BYTES:
             raise UserError(f"{path} is larger than 16 MiB, so it is no camera path.")
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:

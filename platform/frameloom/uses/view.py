@@ -11,7 +11,7 @@ import tyro
 
 from ..errors import UserError
 from . import Done
-from .options import DEFAULT_FPS, Json, Model, check_fps
+from .options import DEFAULT_FPS, Json, Model, check_fps, check_frames
 
 if TYPE_CHECKING:
     import numpy as np
@@ -125,6 +125,7 @@ def _check(arguments: Arguments) -> None:
     if not (arguments.output or arguments.trajectory):
         raise UserError("Give -o OUT, or --trajectory FILE.txt, or both.")
     check_fps(arguments.fps)
+    check_frames("--time", *arguments.time)
     inputs = [arguments.model, *filter(None, (getattr(arguments, name) for name in FILES))]
     if arguments.output:
         check_output(arguments.output, inputs)
