@@ -67,6 +67,7 @@ def test_a_file_as_editors_save_it_reads_the_same(cli, data, tmp_path, saved):
         ("lr: 0,001", "lr is '0,001'"),
         ("lr: .nan", "finite"),
         ("steps: yes", "not a switch"),
+        ("", "is empty"),
         ("- steps", "name: value"),
         ("steps: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("steps: 2024-13-45", "steps is '2024-13-45'"),

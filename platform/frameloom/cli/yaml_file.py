@@ -51,6 +51,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if not data.strip():
+        raise UserError(f"{path} is empty.")
     if len(data) > MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no settings file.")
     try:

@@ -103,7 +103,7 @@ def _form(frame: av.AudioFrame) -> tuple[int, str, str]:
 def _can_be_copied(path: PathLike, index: int) -> bool:
     """An MP4 states a track's rate and channels once, and a broadcast may change them at any packet."""
     with open_container(path) as source:
-        stream, forms = source.streams[index], set()
+        stream, forms = source.streams[index], set[object]()
         assert isinstance(stream, AudioStream)
         if stream.codec_context.codec.canonical_name not in COPIED:
             return False
