@@ -18,6 +18,7 @@ from frameloom.datasets.dataset import open_dataset
 from frameloom.datasets.manifest import INDEX, Manifest, Shard, Stored
 from frameloom.datasets.publish import SAMPLE, build_index, store_manifest
 from frameloom.datasets.shards import store_file
+from frameloom.lease import leased
 
 SAMPLES_PER_SHARD = 250
 BATCH, STEPS = 256, 200
@@ -35,15 +36,15 @@ def build(url: str, count: int) -> None:
     arrays = dict(zip(("rows", "classes"), build_index(samples), strict=True))
     print(f"building the index: {time.process_time() - start:.1f} s, {len(arrays['classes']):,} classes")
     tables = {}
-    for name, array in arrays.items():
-        np.save(file := Path(url, "table.npy"), array)
-        tables[name] = store_file(url, INDEX, ".npy", file)
     files = (
         Stored(f"shards/{number:020x}.tar", 128 << 20, f"{number:064x}") for number in range(count // SAMPLES_PER_SHARD)
     )
-    store_manifest(
-        url, Manifest("video", 25, {}, {}, count // 4, [], [], [Shard(f, f, SAMPLES_PER_SHARD) for f in files], tables)
-    )
+    shards = [Shard(file, file, SAMPLES_PER_SHARD) for file in files]
+    with leased(url, "") as lease:
+        for name, array in arrays.items():
+            np.save(file := Path(url, "table.npy"), array)
+            tables[name] = store_file(lease, INDEX, ".npy", file)
+        store_manifest(lease, Manifest("video", 25, {}, {}, count // 4, [], [], shards, tables))
     print(f"on disk: {sum(table.size for table in tables.values()) / 1e6:.0f} MB")
 
 

@@ -1,5 +1,4 @@
-# Walks through Matterport3D, rendered with Habitat: one folder of frames for each, under its split's folder.
-layout: frames
+# Walks through Matterport3D, rendered with Habitat: SPLIT/SCENE_0000/trajectory_train.mp4, or a folder of frames.
 size: 256
 lossless: true
 cuts: false

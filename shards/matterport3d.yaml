@@ -1,4 +1,4 @@
-# Pairs of views of Matterport3D, rendered with Habitat: SPLIT/000000/im0.png and im1.png.
+# Pairs of views of Matterport3D, rendered with Habitat: mp3d_SPLIT/000000/im0.png and im1.png, or SPLIT/...
 layout: tuples
 files:
   - "{name}/im0.png"
@@ -7,6 +7,6 @@ size: 256
 lossless: true
 cuts: false
 splits:
-  train: {match: train/*}
-  val: {match: val/*}
-  test: {match: test/*}
+  train: {match: [train/*, mp3d_train/*]}
+  val: {match: [val/*, mp3d_val/*]}
+  test: {match: [test/*, mp3d_test/*]}

@@ -80,6 +80,8 @@ def _cause(url: str, error: Exception) -> str | None:
         return f"Cannot reach the server of {url}{where}."
     if (code := _s3_code(error)) in ("ExpiredToken", "InvalidToken", "TokenRefreshRequired"):
         return f"The session token for {url} has expired, or is not valid. Renew AWS_SESSION_TOKEN and its keys."
+    if "ClientResponseError" in kinds:
+        return f"The server of {url} answered {getattr(error, 'status', 'with an error')}."
     if isinstance(error, PermissionError):
         if code == "AccessDenied":
             action = getattr(error.__cause__, "operation_name", "the request")

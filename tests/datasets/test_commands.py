@@ -63,6 +63,12 @@ def test_imposed_splits(run, tmp_path):
     made = run("shard in out --split s.csv --json")
     assert made["decoded"] == 0 and "Validation/c.mp4" in made["left_out"]
     assert splits(run) == {"train/b.mp4": "test", "train/a.mp4": "val", "test/d.mp4": "train"}
+    assert {"source": "test/d.mp4", "from": "test", "to": "train"} in made["moved"] and len(made["moved"]) == 3
+
+    (tmp_path / "s.csv").write_text("source,split\na,val\nb,train\nd,train\ngone.mp4,test\n")
+    said = run("shard in out --split s.csv")
+    assert "not in the source (1):\n  gone.mp4" in said and "train/b.mp4: from test to train" in said
+    assert "match no source: 1" in run("data show out")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import errno
+import gzip
+import io
 import json
 import os
 import shutil
@@ -5,9 +8,11 @@ import signal
 import subprocess
 import sys
 import tarfile
+import tempfile
 from collections import Counter
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -18,6 +23,7 @@ from frameloom.datasets.ingest import ingest
 from frameloom.datasets.manifest import SPLITS
 from frameloom.datasets.recipe import Recipe
 from frameloom.errors import UserError
+from frameloom.media.limits import Unusable
 from frameloom.storage import open_url
 from support.footage import number_of, numbered, save_clip, save_frames, scene
 
@@ -135,6 +141,7 @@ real = readers.open_video
 def faulty(path, **options):
     if path.name == "3.mp4": ctypes.string_at(0)
     if path.name == "5.mp4": ctypes.PyDLL(None).sleep(600)
+    if path.name == "7.mp4": raise MemoryError
     return real(path, **options)
 readers.open_video = faulty
 decoder.serve()
@@ -147,36 +154,63 @@ def test_a_crash_or_a_hang_costs_only_its_file(videos, tmp_path, monkeypatch):
     monkeypatch.setattr(decoder, "_start", lambda: subprocess.Popen([sys.executable, "-c", FAULTY_DECODER], **pipes))
     monkeypatch.setattr(decoder, "STALL_SECONDS", 4)
     dataset = ingest(videos, tmp_path / "d", SMALL).dataset
-    assert dataset.manifest.videos == 8
+    assert dataset.manifest.videos == 7
     assert dataset.manifest.rejected == [
         {"source": "3.mp4", "reason": "the decoder crashed (SIGSEGV)"},
         {"source": "5.mp4", "reason": "the decoder hung: no frame for 4 seconds"},
+        {"source": "7.mp4", "reason": "the decoder failed: MemoryError: "},
     ]
+    monkeypatch.undo()
+    summary = shard(videos, tmp_path / "d")
+    assert (summary.decoded, summary.dataset.manifest.videos) == (3, 10)
+
+
+@pytest.mark.parametrize(
+    ("error", "passing"),
+    [(OSError(errno.EIO, ""), True), (MemoryError(), True), (OSError("bad PNG"), False), (ValueError(), False)],
+)
+def test_a_refusal_knows_whether_its_cause_may_pass(error, passing):
+    with pytest.raises(Unusable) as caught:
+        try:
+            try:
+                raise error
+            except Exception:
+                raise Unusable("1.png", "damaged") from None
+        except Unusable as inner:
+            raise Unusable("frames", inner.reason) from None
+    assert caught.value.passing == passing
 
 
 KILLED_INGEST = """
 import os, sys
+from frameloom.datasets import job
 from frameloom.datasets.ingest import ingest
 from frameloom.datasets.recipe import Recipe
 def one_job(work, jobs):
     yield work(jobs[0])
-    os.kill(os.getpid(), 9)
+    job.decode = lambda request: os.kill(os.getpid(), 9)
+    work(jobs[1])
 ingest(sys.argv[1], sys.argv[2], Recipe(size=32), one_job)
 """
 
 
-def test_a_killed_ingest_resumes_to_the_same_version(videos, tmp_path):
+def test_a_killed_ingest_resumes_to_the_same_version(videos, tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     assert subprocess.run([sys.executable, "-c", KILLED_INGEST, videos, tmp_path / "d"]).returncode == -signal.SIGKILL
     with pytest.raises(UserError, match="again to finish it"):
         open_dataset(tmp_path / "d")
     [finished] = (tmp_path / "d/shards").iterdir()
     stamp, done = finished.stat().st_mtime_ns, len(list(in_tars(tmp_path / "d")))
+    assert any(map(Path.is_dir, temporary.iterdir()))
     summary = shard(videos, tmp_path / "d")
+    assert not list(temporary.iterdir())
     assert summary.decoded == 10 - done < 10 and finished.stat().st_mtime_ns == stamp
     assert summary.dataset.version == ingest(videos, tmp_path / "unbroken", SMALL).dataset.version
 
 
-def test_adding_videos(videos, tmp_path):
+def test_adding_videos(videos, tmp_path, monkeypatch):
     first = shard(videos, tmp_path / "d").dataset
     old, spec = splits_of(first), ClipSpec(length=4, size=(32, 32))
     batch = first.clips(spec).batch(0, 3, 8)
@@ -192,6 +226,7 @@ def test_adding_videos(videos, tmp_path):
     [refusal] = summary.dataset.manifest.rejected
     assert refusal["source"] == "joined.mp4" and f"{test}.mp4 (test)" in refusal["reason"]
     assert (open_dataset(first.pinned).clips(spec).batch(0, 3, 8) == batch).all()
+    monkeypatch.delattr("frameloom.datasets.ingest.digest_of")  # the touched file is not read a second time
     again = shard(videos, tmp_path / "d")
     assert (again.decoded, again.dataset.version) == (0, summary.dataset.version)
 
@@ -203,6 +238,77 @@ def test_renamed_videos_keep_their_splits(videos, tmp_path):
     summary = shard(videos, tmp_path / "d")
     assert splits_of(summary.dataset) == {f"renamed-{name}": splits for name, splits in old.items()}
     assert summary.removed == sorted(old)
+
+
+def test_what_an_earlier_reader_stored_is_read_again_and_keeps_its_split(tmp_path):
+    for seed in range(10):
+        save_frames(tmp_path / f"in/{seed}", scene(seed, 6, 32))
+    first = shard(tmp_path / "in", tmp_path / "d").dataset
+    for path in (tmp_path / "d/receipts").iterdir():  # as 0.2.0 wrote them
+        fields = json.loads(gzip.decompress(path.read_bytes()))
+        del fields["reader"]
+        path.write_bytes(gzip.compress(json.dumps(fields).encode()))
+    summary = shard(tmp_path / "in", tmp_path / "d")
+    assert (summary.decoded, summary.outdated, summary.dataset.version) == (10, 10, first.version)
+
+    # Another order or grouping of a folder's frames gives a source another digest and name.
+    old = splits_of(first)
+    val, test = (next(name for name in old if old[name] == (split,)) for split in ("val", "test"))
+    save_frames(tmp_path / "in" / val, scene(20, 6, 32))
+    shutil.rmtree(tmp_path / "in" / test)
+    for seed, side in enumerate(("left", "right"), 30):
+        save_frames(tmp_path / "in" / test, scene(seed, 3, 32), side + "{}.png")
+    summary = shard(tmp_path / "in", tmp_path / "d")
+    del old[test]
+    assert splits_of(summary.dataset) == old | {f"{test}/left#": ("test",), f"{test}/right#": ("test",)}
+    assert not summary.moved
+    open_dataset(first.pinned).check()
+
+
+def test_what_cannot_be_read_has_not_left_the_source(originals, tmp_path, monkeypatch):
+    (source := tmp_path / "in").mkdir()
+    (drive := tmp_path / "drive").mkdir()
+    shutil.copy(originals / "0.mp4", source)
+    shutil.copy(originals / "1.mp4", drive)
+    (source / "more").symlink_to(drive)
+    version = shard(source, tmp_path / "d").dataset.version
+
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("more"):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        with pytest.raises(UserError, match=r"Cannot read more: .*Input/output error.*lack more/1\.mp4"):
+            shard(source, tmp_path / "d")
+    drive.rename(tmp_path / "unmounted")
+    with pytest.raises(UserError, match=r"Cannot read more: .*lack more/1\.mp4"):
+        shard(source, tmp_path / "d")
+    assert open_dataset(tmp_path / "d").version == version
+    (source / "more").unlink()
+    assert shard(source, tmp_path / "d").removed == ["more/1.mp4"]
+
+
+@pytest.mark.parametrize("method", ["ls", "cat_file"])
+def test_a_remote_source_that_fails_in_part_is_an_error(originals, tmp_path, monkeypatch, method):
+    fs = fsspec.filesystem("memory")
+    fs.pipe(f"{tmp_path}/0.mp4", (originals / "0.mp4").read_bytes())
+    fs.pipe(
+        f"{tmp_path}/strips/1.png", (save_frames(tmp_path, [np.hstack(numbered(6, 32, 32))]) / "1.png").read_bytes()
+    )
+    assert shard(f"memory://{tmp_path}", tmp_path / "d").dataset.manifest.videos == 2
+
+    real = getattr(type(fs), method)
+
+    def failing(self, path, **options):
+        if "/strips" in path:
+            raise OSError(errno.EIO, "Input/output error")
+        return real(self, path, **options)
+
+    monkeypatch.setattr(type(fs), method, failing)
+    with pytest.raises(UserError, match="Input/output error"):
+        shard(f"memory://{tmp_path}", tmp_path / "e")
 
 
 def test_a_deleted_shard_is_made_again(videos, tmp_path):
@@ -272,6 +378,91 @@ def test_tars_of_videos(originals, tmp_path):
         "caption 2",
         {"url": "film 2"},
     )
+
+
+def pack(path, members):
+    path.parent.mkdir(exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+
+
+@pytest.mark.parametrize("container", ["", "a.tar", "a.tar.gz"])
+def test_each_video_gets_its_own_sidecars(originals, tmp_path, container):
+    files = {f"take.{seed}.mp4": (originals / f"{seed}.mp4").read_bytes() for seed in range(8)}
+    files |= {f"take.{seed}.json": json.dumps({"url": f"film {seed // 2}"}).encode() for seed in range(6)}
+    files |= {"take.1.txt": b"\xef\xbb\xbfone\r\nmore\r\n", "take.0.mp4.TXT": "zéro".encode(), "take.2.cls": b"7"}
+    files |= {"take.3.txt": "café".encode("latin-1"), "take.4.txt": "four".encode("utf-16-le")}
+    files |= {"take.6.json": b"{'url': 1}", "take.7.json": b"[]"}
+    (source := tmp_path / "in").mkdir()
+    if container:
+        pack(source / container, files)
+    else:
+        for name, data in files.items():
+            (source / name).write_bytes(data)
+    summary = shard(source, tmp_path / "d")
+    about = sorted(in_tars(tmp_path / "d"), key=lambda each: each["source"])
+    assert [each.get("caption") for each in about] == ["zéro", "one\nmore", *[None] * 6]
+    assert [each.get("label") for each in about] == [None, None, "7", *[None] * 5]
+    splits = list(splits_of(summary.dataset).values())
+    assert splits[0:6:2] == splits[1:6:2] and len({source.group for source in summary.dataset.sources}) == 5
+    assert [
+        (each["source"].rpartition("/")[2], each["reason"][18:27]) for each in summary.dataset.manifest.rejected
+    ] == [
+        ("take.3.txt", "not UTF-8"),
+        ("take.4.txt", "not UTF-8"),
+        ("take.6.json", "not valid"),
+        ("take.7.json", "not a JSO"),
+    ]
+    assert summary.ignored == 0
+    if not container:
+        (source / "take.3.txt").write_text("café", encoding="utf-8")
+        again = shard(source, tmp_path / "d")
+        assert again.decoded == 1 and again.dataset.sources == summary.dataset.sources
+        assert "café" in [each.get("caption") for split in SPLITS for each in again.dataset.descriptions(split)]
+
+
+def test_a_key_shares_its_sidecars_and_numbered_pictures_are_a_clip(originals, tmp_path):
+    videos = ["a.left.mp4", "a.right.mp4", "b.mp4"]
+    files = {name: (originals / f"{seed}.mp4").read_bytes() for seed, name in enumerate(videos)}
+    files |= {"a.txt": b"both", "a.left.cls": b"L", "b.caption.txt": b"bee", "c.txt": b"frames"}
+    pictures = [path.read_bytes() for path in sorted(save_frames(tmp_path, numbered(11), "{:02}.png").glob("*.png"))]
+    files |= {f"c.{at}.png": pictures[at] for at in reversed(range(11))}
+    files |= {"b.png": pictures[0], "gap.0.png": pictures[0], "gap.2.png": pictures[2]}
+    pack(tmp_path / "in/x.tar", files)
+    dataset = shard(tmp_path / "in", tmp_path / "d", Recipe(size=32, fit="stretch", cuts=False)).dataset
+    assert {each["source"][6:]: (each["caption"], each.get("label")) for each in in_tars(tmp_path / "d")} == {
+        "a.left.mp4": ("both", "L"),
+        "a.right.mp4": ("both", None),
+        "b.mp4": ("bee", None),
+        "c": ("frames", None),
+    }
+    [clip] = [frames for split in SPLITS for frames in dataset.samples(split) if len(frames) == 11]
+    assert list(map(number_of, clip)) == list(range(11))
+    [refusal] = dataset.manifest.rejected
+    assert refusal["source"] == "x.tar/gap.0.png" and "unpack the tar" in refusal["reason"]
+
+
+def test_clips_of_one_film_are_all_kept_whatever_their_lengths(tmp_path):
+    for seed in range(3):
+        save_clip(tmp_path / f"in/{seed}.mp4", scene(seed, 20 + 10 * seed)).with_suffix(".json").write_text(
+            '{"url": 1}'
+        )
+    assert shard(tmp_path / "in", tmp_path / "d").dataset.manifest.videos == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [("{", "is damaged"), ("{}", "lacks the field 'frames'"), ('{"frames": []}', "no entry for the frame 1")],
+)
+def test_cameras_that_cannot_be_used_are_named(tmp_path, text, reason):
+    save_frames(tmp_path / "in/images", numbered(3))
+    (tmp_path / "in/transforms.json").write_text(text)
+    manifest = shard(tmp_path / "in", tmp_path / "d").dataset.manifest
+    [refusal] = manifest.rejected
+    assert manifest.videos == 1 and refusal["source"] == "transforms.json" and reason in refusal["reason"]
 
 
 def test_skeleton_arrays(tmp_path):

@@ -103,6 +103,7 @@ def test_vimeo(shard, tmp_path, recipe, lists, length):
         ),
         ("replica", ["000000/im0.png", "000000/im1.png"], "000000/depth0.png"),
         ("matterport3d", ["test/000000/im0.png", "test/000000/im1.png"], "test/000000/depth0.png"),
+        ("matterport3d", ["mp3d_test/000000/im0.png", "mp3d_test/000000/im1.png"], "replica_test/000000/im0.png"),
         ("matterport3d-walks", ["test/000000/9.png", "test/000000/10.png"], "test/000000/map.png"),
     ],
 )
@@ -111,6 +112,12 @@ def test_tuples_of_pictures(shard, tmp_path, recipe, files, other):
         save_frames((path := tmp_path / "in" / file).parent, [frame], path.name)
     dataset = shard(recipe)
     assert numbers(dataset, "test") == [list(range(len(files)))] and not dataset.lossy
+
+
+def test_matterport3d_walks_as_videos(shard, tmp_path):
+    for seed in range(2):
+        save_clip(tmp_path / f"in/train/17DRP5sb8fy_000{seed}/trajectory_train.mp4", scene(seed, 6))
+    assert sorted(source.splits for source in shard("matterport3d-walks").sources) == [("train",), ("val",)]
 
 
 def test_adobe240(shard, tmp_path):

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 from frameloom.clips.cuts import thumbnail
 from frameloom.datasets import fingerprints
 from frameloom.datasets.duplicates import near_duplicates
+from frameloom.datasets.imposed import Imposed, split_fields
 from frameloom.datasets.ingest import ingest
+from frameloom.datasets.listing import Listing
 from frameloom.datasets.recipe import Recipe
 from frameloom.datasets.splits import SHARES, Item, components, deal, in_time
+from frameloom.errors import UserError
 from support.footage import ffmpeg, scene
 
 
@@ -54,6 +57,50 @@ def test_proportions_hold_as_a_dataset_grows():
     assert Counter(item.lot for item in items) == {("train",): 80, ("val",): 10, ("test",): 10}
 
 
+def test_crowds_of_copies_do_not_starve_train():
+    items = [Item(str(at), 100, 100) for at in range(200)]
+    lots = deal(items, [(first, first + at) for first in (0, 80) for at in range(1, 80)], SHARES)
+    assert set(lots[:160]) == {("train",)} and Counter(lots[160:]) == {("train",): 32, ("val",): 4, ("test",): 4}
+
+
+def assigned(tmp_path, table, sources):
+    (tmp_path / "s.csv").write_text(table, encoding="utf-8", newline="")
+    imposed = Imposed(Listing("/home/me/videos", {}, {}), Recipe(**split_fields(str(tmp_path / "s.csv"))))
+    shares, unmatched = imposed.assign(sources)
+    return ["".join(shares[source]) for source in sources], unmatched
+
+
+TABLE = "source,split\nday/café.mp4,train\nday/IMG_7.MOV,test\nday/1.mp4,val\n"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        TABLE,
+        *(TABLE.replace(",", delimiter) for delimiter in ";\t|"),
+        TABLE.replace("\n", "\r"),
+        f"Our split, final\n\n{TABLE},\n",
+        "sep=;\n" + TABLE.replace(",", ";"),
+        TABLE.upper(),
+        *(
+            TABLE.replace("day/", f"{folder}day/")
+            for folder in ("./", "videos/", "../videos/", "/home/me/videos/", "/mnt/old/", "D:\\clips\\", "s3://b/")
+        ),
+    ],
+)
+def test_a_table_as_people_write_it(tmp_path, table):
+    sources = ["day/cafe\u0301.mp4", "day/IMG_7.MOV", "day/1.mp4", "night/1.mp4"]
+    assert assigned(tmp_path, table, sources) == (["train", "test", "val", ""], [])
+
+
+def test_a_row_is_never_given_to_a_namesake(tmp_path):
+    table = "source,split\na.mp4,test\nB.mp4,train\nb.mp4,val\nlost/1.mp4,test\n"
+    sources = ["a.mp4", "A.mp4", "B.mp4", "b.mp4", "1.mp4"]
+    assert assigned(tmp_path, table, sources) == (["test", "", "train", "val", ""], ["lost/1.mp4"])
+    with pytest.raises(UserError, match=r"Which is b\.MP4"):
+        assigned(tmp_path, table, ["b.MP4"])
+
+
 @given(st.integers(1, 5000), st.booleans())
 def test_a_split_in_time_covers_every_frame_once(frames, roomy):
     parts = in_time(0, frames, SHARES, roomy=roomy)
@@ -65,6 +112,20 @@ def test_copies_match_and_other_takes_do_not():
     noisy = (takes[2] + np.random.default_rng(0).normal(4, 4, takes[2].shape)).clip(0, 255).astype(np.uint8)
     copies = [marks(takes[0][:, :, ::-1]), marks(takes[1][37:120]), marks(noisy), marks(takes[3][::2], 12.5)]
     assert near_duplicates([*map(marks, takes), *copies]) == [(0, 12), (1, 13), (2, 14), (3, 15)]
+
+
+def test_takes_of_a_small_subject_differ_and_their_copies_match():
+    def take(seed):
+        frames = (scene(0, 1, 256) // 2).repeat(40 + 5 * seed, axis=0)
+        places = np.linspace(*np.random.default_rng(seed).uniform(0, 250, (2, 2)), len(frames)).astype(int)
+        for frame, (x, y) in zip(frames, places, strict=True):
+            frame[y : y + 4, x : x + 4] = 255
+        return frames
+
+    smaller = take(1)[:, ::2, ::2]
+    noisy = (smaller + np.random.default_rng(0).normal(4, 3, smaller.shape)).clip(0, 255).astype(np.uint8)
+    copies = [marks(take(0)[:, :, ::-1]), marks(noisy)]
+    assert near_duplicates([*(marks(take(seed)) for seed in range(12)), *copies]) == [(0, 12), (1, 13)]
 
 
 def test_a_shared_opening_is_no_duplicate_and_stills_go_by_their_look():

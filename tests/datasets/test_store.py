@@ -1,4 +1,7 @@
+import functools
+import http.server
 import socket
+import threading
 
 import numpy as np
 import pytest
@@ -65,7 +68,7 @@ def test_a_warm_cache_asks_for_nothing_and_a_damaged_one_heals(s3, tmp_path, mon
     for path in cache.folder().iterdir():
         path.write_bytes(b"\1" * path.stat().st_size)
     assert (a_pass(s3) == expected).all()
-    monkeypatch.delattr(store.Store, "_from_remote")
+    monkeypatch.delattr(store.Store, "from_storage")
     assert (a_pass(s3) == expected).all()
 
 
@@ -76,6 +79,36 @@ def test_the_cache_stays_within_its_bound(s3, tmp_path, monkeypatch, limit):
         write(url := f"{s3}/{seed}", seed), write(tmp_path / "d", seed)
         assert (a_pass(url) == a_pass(tmp_path / "d")).all()
         assert limit / 2 < cached_bytes() <= max(limit, 2000)  # the index always has a copy
+
+
+class PlainServer(http.server.SimpleHTTPRequestHandler):
+    """It ignores ranges, and lists no folders."""
+
+    def list_directory(self, path):
+        self.send_error(403)
+
+    def send_head(self):
+        return self.send_error(503) if self.server.is_busy and "shards" in self.path else super().send_head()
+
+
+def test_a_dataset_on_a_web_server(tmp_path):
+    tar = write(tmp_path / "d").manifest.shards[0].tar
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(PlainServer, directory=tmp_path)
+    ) as server:
+        server.is_busy, url = False, f"http://127.0.0.1:{server.server_port}/d"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            open_dataset(url).check()
+            assert (a_pass(url) == a_pass(tmp_path / "d")).all()
+            (tmp_path / "d" / tar.path).unlink()
+            with pytest.raises(UserError, match=f"{tar.path} is missing"):
+                open_dataset(url).check()
+            server.is_busy = True
+            with pytest.raises(UserError, match="answered 503"):
+                open_dataset(url).check()
+        finally:
+            server.shutdown()
 
 
 def test_storage_mistakes_are_told_plainly(s3, monkeypatch):

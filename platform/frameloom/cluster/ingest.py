@@ -11,6 +11,7 @@ import ray.data
 from ..datasets.ingest import on_this_machine
 from ..datasets.job import Job
 from ..errors import UserError
+from ..lease import LeaseLost
 from ..storage import is_local
 from .placement import away_from_gpus
 from .runtime import connect, quiet_data
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 def on_cluster(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[bytes]:
     """An executor for `ingest`. Ray runs a job again when its node is lost, which is safe: jobs are repeatable."""
     with connect() as cluster:
-        if cluster.multi_node and (is_local(jobs[0].source) or is_local(jobs[0].dataset)):
+        if cluster.multi_node and (is_local(jobs[0].source) or is_local(jobs[0].lease.url)):
             log.warning("Other nodes cannot see this machine's folders, so it shards alone. Use a bucket for both.")
             yield from on_this_machine(work, jobs)
             return
@@ -34,12 +35,13 @@ def on_cluster(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[by
             for number in batch["id"]:
                 try:
                     receipt, mistake = work(ray.get(stored[number])), ""
-                except UserError as error:  # raised, it would reach the user wrapped in Ray's tracebacks
+                except (UserError, LeaseLost) as error:  # raised, it would reach the user wrapped in Ray's tracebacks
                     receipt, mistake = b"", str(error)
                 yield {"receipt": np.array([receipt], object), "mistake": [mistake]}
 
         numbers = ray.data.range(len(jobs), override_num_blocks=len(jobs))
         for row in numbers.map_batches(run, batch_size=None, **away_from_gpus(cluster)).iter_rows():
             if row["mistake"]:
+                jobs[0].lease.check()
                 raise UserError(row["mistake"])
             yield row["receipt"]

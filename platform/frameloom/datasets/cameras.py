@@ -31,25 +31,28 @@ class Camera(NamedTuple):
         )
 
 
-def read_cameras(path: Path, frames: Sequence[str], size: tuple[int, int]) -> list[Camera] | None:
-    """One for each of the files in `frames`, whose pictures have `size`. None if the file is about other pictures."""
-    stems = [PurePosixPath(frame).stem for frame in frames]
+def read_cameras(path: Path, frames: Sequence[str], size: tuple[int, int]) -> list[Camera]:
+    """One for each of the files in `frames`, whose pictures have `size`."""
+    stems, is_nerf = [PurePosixPath(frame).stem for frame in frames], path.suffix == ".json"
+    its = f"its camera file {path.name}"
     try:
         text = path.read_text(encoding="utf-8-sig")
-        if path.suffix == ".json":
-            cameras = _nerf(json.loads(text), PurePosixPath(frames[0]).parent.name, size)
-            # Such a file is found, not asked for, and often leaves out the frames that could not be placed.
-            return [cameras[stem] for stem in stems] if cameras.keys() >= set(stems) else None
-        cameras = _real_estate(text)
-    except OSError:
-        raise Unusable(path, f"unreadable: its camera file {path.name} is missing") from None
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError):
-        if path.suffix == ".json":
-            return None
-        raise Unusable(path, f"its camera file {path.name} is damaged") from None
-    if unknown := [stem for stem in stems if stem.lstrip("0") not in cameras]:
-        raise Unusable(path, f"its camera file {path.name} has no line for the frame {unknown[0]}")
-    return [cameras[stem.lstrip("0")] for stem in stems]
+        cameras = _nerf(json.loads(text), PurePosixPath(frames[0]).parent.name, size) if is_nerf else _real_estate(text)
+    except OSError as error:
+        raise Unusable(path, f"{its} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Unusable(path, f"{its} is not UTF-8 text") from None
+    except KeyError as error:
+        raise Unusable(path, f"{its} lacks the field {error}") from None
+    except (ValueError, TypeError, IndexError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise Unusable(path, f"{its} is damaged ({error})") from None
+    keys = {stem: stem if is_nerf else stem.lstrip("0") for stem in stems}
+    if unknown := [stem for stem in stems if keys[stem] not in cameras]:
+        raise Unusable(path, f"{its} has no {'entry' if is_nerf else 'line'} for the frame {unknown[0]}")
+    found = [cameras[keys[stem]] for stem in stems]
+    if not all(np.isfinite([*each.intrinsics, *np.ravel(each.world_to_camera)]).all() for each in found):
+        raise Unusable(path, f"{its} holds NaN or infinity")
+    return found
 
 
 def _real_estate(text: str) -> dict[str, Camera]:

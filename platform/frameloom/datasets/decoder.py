@@ -39,7 +39,8 @@ _idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
 
 def decode(request: Request) -> Spooled:
-    """Raises `Unusable` for a file that is at fault, whichever way it fails."""
+    """Raises `Unusable`, whichever way a file fails. Only a reader's own refusal shows that the file is at fault."""
+    name = request.about["source"]
     for _ in range(2):  # a death may come from outside, or from an earlier file
         child = _start() if (child := _take()) is None else child
         assert child.stdin and child.stdout
@@ -50,20 +51,20 @@ def decode(request: Request) -> Spooled:
             _idle.put(child)
             reply = json.loads(line)
             if "reason" in reply:
-                raise Unusable(request.about["source"], reply["reason"])
+                raise Unusable(name, reply["reason"], passing=reply["passing"])
             if "error" in reply:
                 raise UserError(reply["error"])
             return Spooled(**reply)
         code = _end(child)
         if code == -signal.SIGALRM:
-            raise Unusable(request.about["source"], f"the decoder hung: no frame for {request.stall_seconds} seconds")
+            raise Unusable(name, f"the decoder hung: no frame for {request.stall_seconds} seconds", passing=True)
         if code in (-signal.SIGINT, -signal.SIGTERM):
             raise KeyboardInterrupt
     if code >= 0:
         raise RuntimeError(f"the decoding process ended with status {code}")
     if code == -signal.SIGKILL:
-        raise Unusable(request.about["source"], "unreadable: the decoder was killed, probably for want of memory")
-    raise Unusable(request.about["source"], f"the decoder crashed ({signal.Signals(-code).name})")
+        raise Unusable(name, "the decoder was killed, probably for want of memory", passing=True)
+    raise Unusable(name, f"the decoder crashed ({signal.Signals(-code).name})", passing=True)
 
 
 def _take() -> subprocess.Popen[bytes] | None:
@@ -113,12 +114,12 @@ def serve() -> None:
         try:
             reply = asdict(read_source(request, alive))
         except Unusable as error:
-            reply = {"reason": error.reason}
+            reply = {"reason": error.reason, "passing": error.passing}
         except UserError as error:
             reply = {"error": str(error)}
         except OSError as error:  # the spool's disk, which no other file would find in better order
             reply = {"error": f"Cannot decode into {request.folder}: {error.strerror or error}. TMPDIR moves it."}
         except Exception as error:
-            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}"}
+            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "passing": True}
         signal.alarm(0)
         print(json.dumps(reply), file=replies, flush=True)

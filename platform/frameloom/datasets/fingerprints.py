@@ -2,7 +2,8 @@
 
 A mark describes what *changes* during a stretch of time. A fixed backdrop cancels out, so different takes before it
 differ. There is one mark for the whole video (or its beginning), and one for the moment around each peak of motion:
-a trimmed or joined copy has the same peaks. Marks are stored in receipts, so a change here needs a new format.
+a trimmed or joined copy has the same peaks. Marks are stored in receipts, and those of removed
+sources are compared with new ones, so the codes' layout and projection must stay.
 """
 
 import base64
@@ -17,6 +18,9 @@ BLOCK_FRAMES = 2048  # held at a time
 MOMENT_SECONDS = 0.7
 TICKS_PER_SECOND = 50
 LEAST_CHANGE = 0.5  # a standard deviation over time, in grey levels: below it, change is mostly the codec's
+LEAST_CONTRAST = 5  # of a small subject against its backdrop, in a thumbnail's grey levels
+GAIN = 32  # for a small subject's change, which would vanish in the picture's mean
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 WHOLE, MOMENT, STILL = 0, 1, 2
 # `codes` are the signs of random projections, of the video and of its mirror image; `look` is its mean colour, 4×4.
 MARK = np.dtype([("kind", "u1"), ("codes", "<u8", (2, BITS // 64)), ("look", "u1", (4, 4, 3))])
@@ -54,29 +58,38 @@ def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.nd
     count = len(times)
     rows = thumbnails[:, ::2].astype(np.uint16) + thumbnails[:, 1::2]
     small = (rows[:, :, ::2] + rows[:, :, 1::2]).astype(np.float32) / 4
-    grey = (small.reshape(-1, 3) @ np.array([0.299, 0.587, 0.114], np.float32)).reshape(count, -1)
+    grey = (small.reshape(-1, 3) @ LUMA).reshape(count, -1)
     step = float(np.median(np.diff(times))) if count > 1 else 1
     edges = np.r_[times - times[0], times[-1] - times[0] + max(step, 1e-3)]
-    average = _Average(edges, grey)
+    plain = _Average(edges, grey)
 
-    def mark(kind: int, start: float, stop: float) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    def change_during(average: "_Average", start: float, stop: float) -> tuple[np.ndarray, np.ndarray]:
         bounds = np.linspace(start, stop, BINS + 1)
         bins = average(bounds[:-1], bounds[1:])
         mean = bins.mean(axis=0)
-        change = _without_exposure(bins - mean, mean)
+        return _without_exposure(bins - mean, mean), mean
+
+    is_faint = change_during(plain, 0, edges[-1])[0].std() < 2 * LEAST_CHANGE
+    subject = _small_subject(thumbnails) if is_faint else None
+    averages = [plain] if subject is None else [plain, _Average(edges, grey.mean(axis=0) + GAIN * subject)]
+
+    def mark(average: "_Average", kind: int, start: float, stop: float) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        change, mean = change_during(average, start, stop)
         strength = float(change.std())
         # Near the border between moving and still, a copy may fall on the other side, so both are described.
         views = [(kind, _steps(change))] if strength > LEAST_CHANGE else []
-        if kind == WHOLE and strength < 2 * LEAST_CHANGE:
+        if kind == WHOLE and is_faint and subject is None:
             views.append((STILL, np.tile(mean - mean.mean(), (BINS, 1))))
         first, last = np.searchsorted(edges, [start, stop], side="right") - 1
         colour = small[max(first, 0) : max(last, first + 1)].mean(axis=0)
         look = colour.reshape(4, SIDE // 4, 4, SIDE // 4, 3).mean(axis=(1, 3))
         return [(*view, look) for view in views]
 
-    found = mark(WHOLE, 0, edges[-1]) if with_whole else []
-    for peak in _peaks(average, edges[-1]):
-        found += mark(MOMENT, peak - MOMENT_SECONDS / 2, peak + MOMENT_SECONDS / 2)
+    found = []
+    for average in averages:
+        found += mark(average, WHOLE, 0, edges[-1]) if with_whole else []
+        for peak in _peaks(average, edges[-1]):
+            found += mark(average, MOMENT, peak - MOMENT_SECONDS / 2, peak + MOMENT_SECONDS / 2)
     marks = np.zeros(len(found), MARK)
     if found:
         kinds, views, looks = map(np.array, zip(*found, strict=True))
@@ -85,6 +98,17 @@ def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.nd
         marks["kind"], marks["look"] = kinds, np.rint(looks)
         marks["codes"] = np.packbits(both @ _projection() > 0, axis=1).view("<u8").reshape(len(found), 2, -1)
     return marks
+
+
+def _small_subject(thumbnails: np.ndarray) -> np.ndarray | None:
+    """What stands out from the backdrop, count×256. None if nothing does: noise lies all over the picture."""
+    grey = (thumbnails @ LUMA).reshape(len(thumbnails), -1)
+    change = _without_exposure(grey - (backdrop := np.median(grey, axis=0)), backdrop)
+    noise = np.quantile(np.abs(change), 0.98, axis=1, keepdims=True)
+    if (np.abs(change) > np.maximum(LEAST_CONTRAST, 3 * noise)).any(axis=1).mean() < 0.1:
+        return None
+    subject = change - change.clip(-(floor := np.maximum(LEAST_CONTRAST / 2, 2 * noise)), floor)
+    return subject.reshape(-1, SIDE, 2, SIDE, 2).mean(axis=(2, 4)).reshape(len(thumbnails), -1)
 
 
 def _without_exposure(change: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a folder, file or bucket to a version of a dataset. Only what no receipt covers is decoded."""
 
+import itertools
 import math
 import os
 from collections import Counter, defaultdict
@@ -11,22 +12,23 @@ from typing import NamedTuple
 
 from ..config import usable_cores
 from ..errors import UserError
-from ..lease import leased
-from ..media.names import is_hidden
+from ..lease import Lease, leased
+from ..media.names import is_hidden, suffix
 from ..patience import patient
 from ..progress import Progress
-from ..storage import absolute_url, is_local
+from ..storage import absolute_url, is_local, list_folder
 from . import receipts
 from .dataset import Dataset, open_dataset
 from .decoder import end_idle_decoders
-from .imposed import shares_by_name
-from .inputs import Input, find_inputs, printable
+from .imposed import Imposed
+from .inputs import SIDECARS, VIDEO_SUFFIXES, Input, find_inputs, printable
 from .job import Job, digest_of, run_job
 from .listing import Listing, list_source
-from .manifest import INDEX, LATEST, MANIFESTS, RECEIPTS, SHARDS, latest_version, names_in, split_version
-from .publish import Written, publish
-from .receipts import Outcome, Receipt
+from .manifest import INDEX, LATEST, MANIFESTS, RECEIPTS, SHARDS, can_list, latest_version, split_version
+from .publish import Key, Written, publish
+from .receipts import READER, Outcome, Receipt
 from .recipe import Recipe
+from .splits import Lot
 from .verify import sizes_in
 
 FILE_COST = 64 << 10  # bytes of video that take as long as one more input does
@@ -48,6 +50,12 @@ class Summary:
     """Sources that an imposed split does not name."""
     ignored: int
     """Files that are no part of any source."""
+    unmatched: list[str]
+    """Names in an imposed split that are no source's."""
+    moved: list[dict[str, str]]
+    """Sources that are in another split than in the version before."""
+    outdated: int
+    """Inputs that were read again, because an earlier release had read them."""
 
 
 def on_this_machine(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[bytes]:
@@ -67,12 +75,14 @@ def existing(dataset: str | os.PathLike[str]) -> Dataset | None:
     url, version = split_version(dataset)
     if version:
         raise UserError(f"A version never changes. Leave off @{version} to make a new one.")
+    if not can_list(url):
+        raise UserError(f"{url} can only be read. Write the dataset to a folder or a bucket.")
     if is_local(url) and os.path.isfile(url):
         raise UserError(f"{url} is a file. The dataset comes second, and is a folder: frameloom shard SOURCE DATASET.")
     if latest_version(url):
         return open_dataset(url)
     others = [
-        name for name in names_in(url) if name not in (LATEST, MANIFESTS, SHARDS, INDEX, RECEIPTS, "", "lost+found")
+        name for name in list_folder(url) if name not in (LATEST, MANIFESTS, SHARDS, INDEX, RECEIPTS, "", "lost+found")
     ]
     if others := [name for name in others if not is_hidden(name)]:
         raise UserError(
@@ -94,12 +104,12 @@ def ingest(
     listing = list_source(source)
     _check_same_samples(existing(url), recipe)
     everything = find_inputs(listing, recipe)
-    shares_of = shares_by_name(listing, recipe) if recipe.imposes_split else None
-    inputs, left_out = _chosen(everything, recipe, shares_of)
+    imposed = Imposed(listing, recipe) if recipe.imposes_split else None
+    inputs, left_out = _chosen(everything, recipe, imposed)
     if not inputs:
-        raise UserError(_why_nothing(source, listing, recipe, left_out))
-    with leased(url, "Wait for it to end."), patient():
-        return _ingest(_Selection(source, listing, everything, inputs, left_out, shares_of), url, recipe, executor)
+        raise UserError(_why_nothing(source, listing, recipe, left_out, _closed_folders(listing)))
+    with leased(url, "Wait for it to end.") as lease, patient():
+        return _ingest(_Selection(source, listing, everything, inputs, left_out, imposed), lease, recipe, executor)
 
 
 class _Selection(NamedTuple):
@@ -108,17 +118,17 @@ class _Selection(NamedTuple):
     everything: Sequence[Input]
     inputs: Sequence[Input]
     left_out: list[str]
-    shares_of: Callable[[str], dict[str, float]] | None
+    imposed: Imposed | None
 
 
-def _ingest(selection: _Selection, url: str, recipe: Recipe, executor: Executor) -> Summary:
-    source, listing, everything, inputs, left_out, shares_of = selection
-    _check_same_samples(before := existing(url), recipe)  # again: the claim's last holder may have made a version
-    earlier = list(receipts.load(url, recipe.sample_settings()))
-    done = _already_done(url, listing, inputs, earlier)
+def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Executor) -> Summary:
+    source, listing, everything, inputs, left_out, imposed = selection
+    _check_same_samples(before := existing(lease.url), recipe)  # again: the last holder may have made a version
+    earlier = list(receipts.load(lease.url, recipe.sample_settings()))
+    done = _already_done(lease, listing, recipe, inputs, earlier)
     pending = [each for each in inputs if each.name not in done]
     if pending:
-        jobs = [Job(listing.root, url, recipe, group) for group in _grouped(pending, sum(map(_cost, inputs)))]
+        jobs = [Job(listing.root, lease, recipe, group) for group in _grouped(pending, sum(map(_cost, inputs)))]
         with Progress("sharding", len(inputs)) as progress:
             progress.update(len(done))
             for receipt in map(Receipt.from_bytes, executor(run_job, jobs)):
@@ -126,12 +136,17 @@ def _ingest(selection: _Selection, url: str, recipe: Recipe, executor: Executor)
                 progress.update(len(done))
 
     written = [each for receipt, outcome in done.values() for each in receipt.written(outcome)]
-    rejected = [each for _, outcome in done.values() for each in outcome.rejected]
-    rejected += [{"source": printable(name), "reason": reason} for name, reason in listing.closed.items()]
-    imposed = {each.key[0]: shares_of(each.key[0]) for each in written} if shares_of else None
-    if imposed is not None:  # a tar's videos have names only now
-        left_out += [name for name, shares in imposed.items() if not shares]
-        written = [each for each in written if imposed[each.key[0]]]
+    rejected = [each for name in sorted(done) for each in done[name][1].rejected] + _closed_folders(listing)
+    if before:
+        _check_nothing_is_lost(before, written, _unread(listing, done))
+    shares, unmatched = None, list[str]()
+    if imposed:  # a tar's videos have names only now
+        in_tars = {each.key[0] for each in written} | {
+            each["source"] for each in rejected if suffix(each["source"]) not in SIDECARS
+        }
+        shares, unmatched = imposed.assign(in_tars | {each.name for each in everything if each.reader != "tar"})
+        left_out += [each.key[0] for each in written if not shares[each.key[0]]]
+        written = [each for each in written if shares[each.key[0]]]
     written = _of_one_kind(written, rejected)
     if not written:
         raise UserError(_why_nothing(source, listing, recipe, left_out, rejected))
@@ -140,22 +155,85 @@ def _ingest(selection: _Selection, url: str, recipe: Recipe, executor: Executor)
     is_same_rule = before and Recipe.model_validate(before.manifest.recipe).imposes_split == recipe.imposes_split
     lots = {(name, digest): tuple(lot) for name, digest, lot in before.lines("lots")} if before and is_same_rule else {}
     gone = lots.keys() - {each.key for each in written}
-    known = (each for receipt in earlier for outcome in receipt.outcomes for each in receipt.written(outcome))
+    by_age = sorted(earlier, key=lambda receipt: receipt.reader)
+    known = (each for receipt in by_age for outcome in receipt.outcomes for each in receipt.written(outcome))
     removed = {each.key: each for each in known if each.key in gone} if gone else {}
     result = publish(
-        url,
+        lease,
         written,
         recipe=recipe.model_dump(mode="json"),
         rejected=rejected,
-        imposed=imposed,
+        imposed=shares,
         earlier=lots,
+        inherited=_inherited(before, written, lots, listing) if before else {},
         removed=[removed[key] for key in sorted(removed)],
+        notes=[f"Names in the imposed split that match no source: {len(unmatched):,}."] if unmatched else [],
     )
     names = {each.key[0] for each in written}
     unused = {each.name for each in inputs if not (done[each.name][1].sources or done[each.name][1].rejected)}
-    used = {path for each in everything if each.name not in unused for path in (*each.files, each.cameras)}
-    lost = [each.source for each in before.sources if each.source not in names] if before else []
-    return Summary(result, len(pending), lost, left_out, len(listing.files.keys() - used))
+    used = {path for each in everything if each.name not in unused for path in each.paths}
+    by_older_reader = {outcome.stamp for each in earlier if each.reader < READER for outcome in each.outcomes}
+    return Summary(
+        result,
+        decoded=len(pending),
+        removed=[each.source for each in before.sources if each.source not in names] if before else [],
+        left_out=left_out,
+        ignored=len(listing.files.keys() - used),
+        unmatched=unmatched,
+        moved=_moved(before, result) if before else [],
+        outdated=sum(each.stamp in by_older_reader for each in pending),
+    )
+
+
+def _closed_folders(listing: Listing) -> list[dict[str, str]]:
+    return [{"source": printable(name), "reason": reason} for name, reason in listing.closed.items()]
+
+
+def _unread(listing: Listing, done: Done) -> dict[str, str]:
+    """The files and folders that could not be read this time, and why."""
+    reasons = {printable(path): "it cannot be looked at" for path, file in listing.files.items() if not file.stamp}
+    failed = [each for _, outcome in done.values() for each in outcome.rejected if each["source"] in outcome.passing]
+    return reasons | {each["source"]: each["reason"] for each in failed + _closed_folders(listing)}
+
+
+def _check_nothing_is_lost(before: Dataset, written: Sequence[Written], unread: dict[str, str]) -> None:
+    """A video that could not be read has not left the source."""
+    for name in sorted({each.source for each in before.sources} - {each.key[0] for each in written}):
+        for place in itertools.accumulate(name.split("/"), "{}/{}".format):
+            if place in unread:
+                raise UserError(
+                    f"Cannot read {place}: {unread[place]}. A new version would lack {name}, so none was made. "
+                    "Run this again once it can be read, or move it out of the source."
+                )
+
+
+def _inherited(before: Dataset, written: Sequence[Written], lots: dict[Key, Lot], listing: Listing) -> dict[Key, Lot]:
+    """For each new source that takes the place of an old one, that one's lot. Of several, `train` prevails."""
+
+    def places(name: str, digest: str) -> tuple[tuple[str, str], ...]:
+        """The same bytes, else the same name, else another run of the same folder's frames."""
+        folder, _, last = name.rpartition("/")
+        is_run = "#" in last and suffix(last) not in VIDEO_SUFFIXES
+        return ("digest", digest), ("name", name), ("folder", (folder or root) if is_run else name)
+
+    root = printable(listing.root.rpartition("/")[2])
+    gone = ({(each.source, each.digest) for each in before.sources} & lots.keys()) - {each.key for each in written}
+    known = {
+        place: lots[key] for key in sorted(gone, key=lambda key: ("train" in lots[key], key)) for place in places(*key)
+    }
+    return {each.key: known[place] for each in written for place in reversed(places(*each.key)) if place in known}
+
+
+def _moved(before: Dataset, after: Dataset) -> list[dict[str, str]]:
+    old = {(each.source, each.digest): each.splits for each in before.sources}
+    new = {(each.source, each.digest): each.splits for each in after.sources}
+    renamed = {digest: splits for (name, digest), splits in old.items() if (name, digest) not in new}
+    changed = {name: splits for (name, _), splits in old.items()}
+    return [
+        {"source": name, "from": "+".join(was), "to": "+".join(splits)}
+        for (name, digest), splits in new.items()
+        if (was := old.get((name, digest)) or renamed.get(digest) or changed.get(name, splits)) != splits
+    ]
 
 
 def _check_same_samples(before: Dataset | None, recipe: Recipe) -> None:
@@ -167,12 +245,11 @@ def _check_same_samples(before: Dataset | None, recipe: Recipe) -> None:
         raise UserError(f"{before.url} was made with {', '.join(changes)}. Keep its settings, or name a new dataset.")
 
 
-def _chosen(
-    inputs: Sequence[Input], recipe: Recipe, shares_of: Callable[[str], dict[str, float]] | None
-) -> tuple[list[Input], list[str]]:
+def _chosen(inputs: Sequence[Input], recipe: Recipe, imposed: Imposed | None) -> tuple[list[Input], list[str]]:
+    shares = imposed.assign([each.name for each in inputs if each.reader != "tar"])[0] if imposed else {}
     by_split = defaultdict(list)
     for each in inputs:
-        by_split[tuple(shares_of(each.name)) if shares_of and each.reader != "tar" else ("any",)].append(each)
+        by_split[tuple(shares.get(each.name, ["any"]))].append(each)
     left_out = [each.name for each in by_split.pop((), []) if each.reader != "maybe-video"]
     chosen = set()
     for group in by_split.values():
@@ -181,22 +258,30 @@ def _chosen(
     return [each for each in inputs if each.name in chosen], left_out
 
 
-def _already_done(url: str, listing: Listing, inputs: Sequence[Input], earlier: Sequence[Receipt]) -> Done:
-    sizes = sizes_in(url)
+def _already_done(
+    lease: Lease, listing: Listing, recipe: Recipe, inputs: Sequence[Input], earlier: Sequence[Receipt]
+) -> Done:
+    sizes = sizes_in(lease.url)
     candidates = defaultdict(list)
     for receipt in earlier:
-        if all(sizes.get(file.path) == file.size for shard in receipt.shards for file in (shard.tar, shard.entries)):
-            for outcome in receipt.outcomes:
-                if outcome.is_final:
-                    candidates[outcome.name].append((receipt, outcome))
-    done = {}
+        is_whole = all(
+            sizes.get(file.path) == file.size for each in receipt.shards for file in (each.tar, each.entries)
+        )
+        for outcome in receipt.outcomes:
+            if is_whole and receipt.reader == READER and not outcome.passing:
+                candidates[outcome.name].append((receipt, outcome))
+    done, restamped = {}, defaultdict(list)
     for each in inputs:
         same = [pair for pair in candidates[each.name] if pair[1].stamp == each.stamp]
         if not same and candidates[each.name] and is_local(listing.root):  # perhaps only copied or touched
             digest = digest_of(Path(listing.root), each)
             same = [pair for pair in candidates[each.name] if digest and pair[1].digest == digest]
+            for receipt, outcome in same[:1]:
+                restamped[tuple(receipt.shards)].append(replace(outcome, stamp=each.stamp))
         if same:
             done[each.name] = same[0]
+    for shards, outcomes in restamped.items():  # so that the next ingest need not read them
+        receipts.save(lease, recipe.sample_settings(), Receipt(list(shards), outcomes).to_bytes())
     return done
 
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import xxhash
 from PIL import Image
 
+from ..errors import UserError
 from ..media.names import PICTURE_FORMATS, PICTURE_SUFFIXES, in_order, sequences, suffix
 from ..storage import is_local
 from .listing import Listing
@@ -28,8 +29,9 @@ OTHER_SUFFIXES = {
     ".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log", ".ini", ".db",
     ".py", ".pyc", ".sh", ".ipynb", ".srt", ".vtt", ".ass", ".xmp", ".aae", ".thm", ".lrv", ".parquet", ".pkl", ".pt",
     ".pth", ".safetensors", ".h5", ".npz", ".mat", ".zip", ".rar", ".7z", ".gz", ".xz", ".bz2", ".mp3", ".wav", ".flac",
-    ".m4a", ".aac", ".opus", ".part", ".crdownload",
+    ".m4a", ".aac", ".opus", ".part", ".crdownload", ".cls",
 }  # fmt: skip
+SIDECARS = {".txt": "caption", ".cls": "label", ".json": "metadata"}  # and the field that each fills
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
 
@@ -44,6 +46,12 @@ class Input(NamedTuple):
     cameras: str | None
     size: int
     stamp: str
+    sidecars: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """All that is read for it."""
+        return (*self.files, *filter(None, [self.cameras]), *self.sidecars)
 
 
 def printable(path: str) -> str:
@@ -60,16 +68,19 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
 def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
     paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
     finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _generated, "moving-shapes": _generated}
+    sidecars_by_stem = defaultdict(list)
+    for path in sorted(listing.files):
+        if suffix(path) in SIDECARS:
+            sidecars_by_stem[path.rpartition(".")[0]].append(path)
     inputs = []
     for name, reader, files in finders.get(recipe.layout, _by_folder)(listing, paths, recipe):
         cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
-        listed = [(path, listing.files.get(path)) for path in (*files, *filter(None, [cameras]))]
+        stems = (name, os.path.splitext(name)[0]) if reader in ("video", "maybe-video", "array") else ()
+        sidecars = tuple(path for stem in dict.fromkeys(stems) for path in sidecars_by_stem.get(stem, ()))
+        each = Input(printable(name), reader, tuple(files), cameras, 0, "", sidecars)
+        listed = [(path, listing.files.get(path)) for path in each.paths]
         size = sum(file.size for _, file in listed if file) if reader != "generated" else 0
-        inputs.append(
-            Input(
-                printable(name), reader, tuple(files), cameras, size, xxhash.xxh3_64_hexdigest(ascii(listed).encode())
-            )
-        )
+        inputs.append(each._replace(size=size, stamp=xxhash.xxh3_64_hexdigest(ascii(listed).encode())))
     return sorted(inputs, key=lambda each: in_order(each.name))
 
 
@@ -125,6 +136,10 @@ def _kind_of(listing: Listing, path: str, recipe: Recipe) -> Reader:
             return (
                 "strip" if image.width % image.height == 0 and image.width >= STRIP_FRAMES * image.height else "frames"
             )
+    except UserError as error:
+        if not isinstance(error.__cause__, PermissionError):  # which the reader will meet too, and name
+            raise
+        return "frames"
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # the reader will name the fault
         return "frames"
 

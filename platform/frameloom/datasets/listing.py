@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fsspec import AbstractFileSystem
+
 from ..errors import UserError
 from ..media.names import is_hidden
 from ..storage import explained, is_local, open_url
@@ -15,7 +17,7 @@ from .manifest import MANIFESTS, RECEIPTS, SHARDS
 class Listed(NamedTuple):
     size: int
     stamp: str
-    """Changes when the contents may have."""
+    """Changes when the contents may have. Empty for a file that could not be looked at."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def list_source(url: str) -> Listing:
             fs, root = open_url(url)
             if (info := fs.info(root))["type"] == "file":
                 return Listing(parent, {name: _remote(info)}, {})
-            found = ((path.removeprefix(root + "/"), info) for path, info in fs.find(root, detail=True).items())
+            found = ((info["name"].removeprefix(root + "/"), info) for info in _below(fs, root))
             files = {
                 path: _remote(info)
                 for path, info in found
@@ -55,6 +57,18 @@ def list_source(url: str) -> Listing:
     if "" in datasets:
         raise UserError(f"{url} is a dataset already. The videos come first: frameloom shard SOURCE DATASET.")
     return Listing(url, {path: file for path, file in files.items() if not path.startswith(datasets)}, closed)
+
+
+def _below(fs: AbstractFileSystem, folder: str) -> Iterator[dict]:
+    """A bucket's `find` is one listing, which raises. Any other would pass over the folders that fail."""
+    if {"s3", "gcs"}.intersection([fs.protocol] if isinstance(fs.protocol, str) else fs.protocol):
+        yield from fs.find(folder, detail=True).values()
+        return
+    for info in fs.ls(folder, detail=True):
+        if info["type"] != "directory":
+            yield info
+        elif (name := info["name"].rstrip("/")) != folder and not is_hidden(name.rpartition("/")[2]):
+            yield from _below(fs, name)
 
 
 def _dataset_of(path: str) -> str | None:

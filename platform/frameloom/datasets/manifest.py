@@ -1,5 +1,6 @@
 """The stored form of a dataset. docs/formats.md describes it; a change here needs a new `FORMAT`."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..storage import absolute_url, explained, open_url
+from ..storage import absolute_url, explained, list_folder, open_url, read_if_there
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
@@ -116,32 +117,35 @@ def split_version(url: str | os.PathLike[str]) -> tuple[str, str | None]:
     return (absolute_url(found[1]), found[2]) if found else (absolute_url(url), None)
 
 
-def read_if_there(url: str, path: str) -> bytes | None:
-    fs, root = open_url(url)
+def can_list(url: str) -> bool:
+    """A web server need not list its folders, and gives no sizes if it does."""
+    return not url.startswith(("http://", "https://"))
+
+
+def size_if_there(url: str) -> int | None:
+    """None only where the storage says that there is no such file."""
+    fs, path = open_url(url)
     with explained(url):
         try:
-            return fs.cat_file(f"{root}/{path}", start=0)  # without a start, s3fs first asks for the size
-        except (FileNotFoundError, NotADirectoryError):
+            if can_list(url):
+                return fs.size(path)
+            with contextlib.suppress(FileNotFoundError):  # which, from a web server's `size`, stands for any failure
+                if (size := fs.size(path)) is not None:
+                    return size
+            return len(fs.cat_file(path))
+        except FileNotFoundError:
             return None
 
 
-def names_in(url: str, folder: str = "") -> dict[str, int]:
-    """The names in one of a dataset's folders, with their sizes."""
-    fs, root = open_url(url)
-    with explained(url):
-        try:
-            found = fs.ls(f"{root}/{folder}".rstrip("/"), detail=True)
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-    return {item["name"].rstrip("/").rpartition("/")[2]: item["size"] for item in found}
-
-
 def versions(url: str) -> list[str]:
-    return sorted(name.removesuffix(".json") for name in names_in(url, MANIFESTS) if name.endswith(".json"))
+    """Over HTTP, only the latest can be known."""
+    if not can_list(url):
+        return list(filter(None, [latest_version(url)]))
+    return sorted(name.removesuffix(".json") for name in list_folder(f"{url}/{MANIFESTS}") if name.endswith(".json"))
 
 
 def latest_version(url: str) -> str | None:
-    pointer = read_if_there(url, LATEST)
+    pointer = read_if_there(f"{url}/{LATEST}")
     return None if pointer is None else pointer.decode(errors="replace").strip()
 
 
@@ -149,7 +153,7 @@ def load(url: str, version: str | None) -> tuple[str, Manifest]:
     if (version := version or latest_version(url)) is None:
         raise UserError(_why_none(url))
     path = f"{MANIFESTS}/{version}.json"
-    if not re.fullmatch("[0-9a-f]+", version) or (data := read_if_there(url, path)) is None:
+    if not re.fullmatch("[0-9a-f]+", version) or (data := read_if_there(f"{url}/{path}")) is None:
         known = versions(url)
         raise UserError(
             f"{url} has no version {version[:40]}. It has: {', '.join(known)}." if known else _why_none(url)
@@ -172,7 +176,7 @@ def _why_none(url: str) -> str:
     base, at, version = url.rpartition("@")
     if at and "/" not in version and (known := versions(base)):
         return f"{base} has no version {version}. It has: {', '.join(known)}."
-    if RECEIPTS in (names := names_in(url)):
+    if RECEIPTS in (names := list_folder(url) if can_list(url) else {}):
         return f"There is no dataset at {url}: it has no manifest. Run the same `frameloom shard` again to finish it."
     if names:
         return f"There is no dataset at {url}. If it holds videos, make one with `frameloom shard`."

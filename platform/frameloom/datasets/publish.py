@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..storage import explained, open_url, write_whole
+from ..lease import Lease
 from . import fingerprints
 from .dataset import Dataset
 from .duplicates import near_duplicates
@@ -66,18 +66,20 @@ class Written:
 
 
 def publish(
-    url: str,
+    lease: Lease,
     written: Sequence[Written],
     *,
     recipe: Mapping[str, Any],
     rejected: Sequence[dict[str, str]] = (),
     imposed: Mapping[str, Mapping[str, float]] | None = None,
     earlier: Mapping[Key, Lot] | None = None,
+    inherited: Mapping[Key, Lot] | None = None,
     removed: Sequence[Written] = (),
+    notes: Sequence[str] = (),
 ) -> Dataset:
-    """`imposed` gives each source's splits, with their shares of its time. `earlier` and `removed` pin old ones."""
+    """`imposed` gives each source's splits, with their shares of its time. The next three keep old ones in place."""
     written = sorted(written, key=lambda each: each.key)
-    lots, refused, notes = _split(written, removed, imposed, earlier or {})
+    lots, refused, remarks = _split(written, removed, imposed, earlier or {}, inherited or {})
     kept = [each for each in written if each.source.parts]
     if not kept:
         raise UserError(f"No usable video is left: {refused[0]['source']} is {refused[0]['reason']}.")
@@ -86,10 +88,10 @@ def publish(
     rows, classes = build_index(_samples(kept, {shard: number for number, shard in enumerate(shards)}))
     with tempfile.TemporaryDirectory(prefix="frameloom-") as folder:
         tables = {
-            "rows": _store_array(url, Path(folder), rows),
-            "classes": _store_array(url, Path(folder), classes),
-            "sources": _store_lines(url, Path(folder), (_fields(source) for source in sources)),
-            "lots": _store_lines(url, Path(folder), ([*key, lot] for key, lot in sorted(lots.items()))),
+            "rows": _store_array(lease, Path(folder), rows),
+            "classes": _store_array(lease, Path(folder), classes),
+            "sources": _store_lines(lease, Path(folder), (_fields(source) for source in sources)),
+            "lots": _store_lines(lease, Path(folder), ([*key, lot] for key, lot in sorted(lots.items()))),
         }
     splits = {}
     for number, split in enumerate(SPLITS):
@@ -106,22 +108,19 @@ def publish(
         splits=splits,
         videos=len(sources),
         rejected=sorted([*rejected, *refused], key=lambda each: each["source"]),
-        notes=notes,
+        notes=[*notes, *remarks],
         shards=shards,
         tables=tables,
     )
-    return store_manifest(url, manifest)
+    return store_manifest(lease, manifest)
 
 
-def store_manifest(url: str, manifest: Manifest) -> Dataset:
+def store_manifest(lease: Lease, manifest: Manifest) -> Dataset:
     data = manifest.to_bytes()
     version = version_of(data)
-    fs, root = open_url(url)
-    with explained(url):
-        if not fs.isfile(path := f"{root}/{MANIFESTS}/{version}.json") or fs.cat_file(path) != data:
-            write_whole(fs, path, data)
-        write_whole(fs, f"{root}/{LATEST}", f"{version}\n".encode())
-    return Dataset(url, version, manifest)
+    lease.write(f"{lease.url}/{MANIFESTS}/{version}.json", data)
+    lease.write(f"{lease.url}/{LATEST}", f"{version}\n".encode())
+    return Dataset(lease.url, version, manifest)
 
 
 def _split(
@@ -129,10 +128,13 @@ def _split(
     removed: Sequence[Written],
     imposed: Mapping[str, Mapping[str, float]] | None,
     earlier: Mapping[Key, Lot],
+    inherited: Mapping[Key, Lot],
 ) -> tuple[dict[Key, Lot], list[dict[str, str]], list[str]]:
     """Sets each source's parts and group. Gives the lots to remember, the sources in no split, and notes."""
     everyone = [*written, *removed]
-    links = _links(everyone)
+    copies = _copies(everyone)
+    links = sorted(copies | _ties([each.origin for each in everyone]))
+    excerpts = _excerpts(written, copies)
     for each in written:
         shares = imposed[each.source.source] if imposed else {"train": 1.0}
         each.source.parts = in_time(0, each.source.frames, shares)
@@ -147,7 +149,15 @@ def _split(
     )
     place = {at: number for number, at in enumerate(dealt)}
     items = [
-        Item(each.key[0], each.source.frames, max(s[2] for s in each.samples), earlier.get(each.key), at < len(written))
+        Item(
+            each.key[0],
+            each.source.frames,
+            longest_run=max(frames for _, _, frames in each.samples),
+            lot=earlier.get(each.key),
+            present=at < len(written),
+            inherited=inherited.get(each.key),
+            is_excerpt=at in excerpts,
+        )
         for at in dealt
         for each in [everyone[at]]
     ]
@@ -193,14 +203,25 @@ def _split(
     return dict(earlier) | {everyone[at].key: lot for at, lot in lots.items() if lot}, refused, notes
 
 
-def _links(written: Sequence[Written]) -> list[tuple[int, int]]:
-    links = set(near_duplicates([fingerprints.parse(each.marks) for each in written]))
-    seen: dict[str, int] = {}
-    for at, each in enumerate(written):
-        for tie in filter(None, (each.source.digest, each.origin)):
-            if seen.setdefault(tie, at) != at:
-                links.add((seen[tie], at))
-    return sorted(links)
+def _copies(written: Sequence[Written]) -> set[tuple[int, int]]:
+    alike = near_duplicates([fingerprints.parse(each.marks) for each in written])
+    return {*alike, *_ties([each.source.digest for each in written])}
+
+
+def _ties(values: Sequence[str]) -> set[tuple[int, int]]:
+    """Links each position to the first that has the same value, unless that is empty."""
+    first: dict[str, int] = {}
+    return {(first[value], at) for at, value in enumerate(values) if value and first.setdefault(value, at) != at}
+
+
+def _excerpts(written: Sequence[Written], copies: Iterable[tuple[int, int]]) -> set[int]:
+    """Those that are shorter than a copy. A video in which nothing moves has no moments to tell apart."""
+    firsts = components(len(written), (link for link in copies if max(link) < len(written)))
+    longest = dict.fromkeys(firsts, 0)
+    for first, each in zip(firsts, written, strict=True):
+        longest[first] = max(longest[first], each.source.frames)
+    shorter = (at for at, each in enumerate(written) if each.source.frames < 0.98 * longest[firsts[at]])
+    return {at for at in shorter if fingerprints.STILL not in fingerprints.parse(written[at].marks)["kind"]}
 
 
 SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:6], *ROW.names)])  # type: ignore[index, misc]
@@ -243,12 +264,12 @@ def _fields(source: Source) -> dict[str, Any]:
     return {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
 
 
-def _store_array(url: str, folder: Path, array: np.ndarray) -> Stored:
+def _store_array(lease: Lease, folder: Path, array: np.ndarray) -> Stored:
     np.save(folder / "table.npy", array)
-    return store_file(url, INDEX, ".npy", folder / "table.npy")
+    return store_file(lease, INDEX, ".npy", folder / "table.npy")
 
 
-def _store_lines(url: str, folder: Path, lines: Iterable[object]) -> Stored:
+def _store_lines(lease: Lease, folder: Path, lines: Iterable[object]) -> Stored:
     with gzip.GzipFile(folder / "table.gz", "wb", compresslevel=6, mtime=0) as file:
         file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
-    return store_file(url, INDEX, ".jsonl.gz", folder / "table.gz")
+    return store_file(lease, INDEX, ".jsonl.gz", folder / "table.gz")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..media.limits import Unusable
 from ..media.reader import Video, open_frames, open_strip, open_video
 from ..media.stills import ASSUMED_RATE, Stills
 from ..media.video import resample
@@ -29,6 +30,7 @@ class _Opened:
     frames: Iterable[Frame]
     rate: float
     original_size: tuple[int, int] | None = None
+    camera_fault: str = ""
 
 
 def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
@@ -52,6 +54,7 @@ def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
             marks=is_filmed,
         )
     spooled.original_size = list(opened.original_size or spooled.size)
+    spooled.camera_fault = opened.camera_fault
     return spooled
 
 
@@ -99,7 +102,13 @@ def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
     shown, size = (video.width, video.height), recipe.frame_size
     frames: Iterable[Frame] = (Frame(*pair) for pair in video.frames(size, recipe.fit, recipe.fps))
     rate = float(recipe.fps or Fraction(video.rate))
-    if request.cameras and (cameras := read_cameras(Path(request.cameras), request.files, shown)):
+    if request.cameras:
+        try:
+            cameras = read_cameras(Path(request.cameras), request.files, shown)
+        except Unusable as error:
+            if recipe.cameras or error.passing:
+                raise
+            return _Opened(frames, rate, shown, error.reason)  # the file was found, not asked for
         if size and recipe.fit == "crop":
             excess = shown[0] * size[1] / (shown[1] * size[0])
             cameras = [camera.cropped(min(1, 1 / excess), min(1, excess)) for camera in cameras]

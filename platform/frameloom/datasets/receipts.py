@@ -9,10 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..storage import explained, open_url, write_whole
-from .manifest import FORMAT, RECEIPTS, Shard, names_in, read_if_there
+from ..lease import Lease
+from ..media.limits import Unusable
+from ..storage import list_folder, read_if_there
+from .manifest import FORMAT, RECEIPTS, Shard
 from .publish import Written
 from .spool import Spooled
+
+# Raise it whenever the same files would be stored differently. What an earlier reader made is then read again.
+READER = 2
 
 
 @dataclass(slots=True)
@@ -25,26 +30,29 @@ class Outcome:
     sources: list[dict[str, Any]] = field(default_factory=list)
     """The name, digest, origin and `Spooled` fields of each."""
     rejected: list[dict[str, str]] = field(default_factory=list)
+    passing: list[str] = field(default_factory=list)
+    """Those of the rejected whose fault may pass. While there are any, the input is tried again."""
 
-    @property
-    def is_final(self) -> bool:
-        """What could not be read for a reason outside the file is tried again."""
-        return not any(each["reason"].startswith("unreadable") for each in self.rejected)
+    def reject(self, name: str, error: Unusable) -> None:
+        self.rejected.append({"source": name, "reason": error.reason})
+        self.passing += [name] if error.passing else []
 
 
 @dataclass
 class Receipt:
     shards: list[Shard]
     outcomes: list[Outcome]
+    reader: int = READER
 
     def to_bytes(self) -> bytes:
         fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": list(map(asdict, self.outcomes))}
-        return gzip.compress(json.dumps(fields).encode(), compresslevel=1, mtime=0)
+        return gzip.compress(json.dumps(fields | {"reader": self.reader}).encode(), compresslevel=1, mtime=0)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Receipt":
         fields = json.loads(gzip.decompress(data))
-        return cls([Shard.from_json(shard) for shard in fields["shards"]], [Outcome(**o) for o in fields["outcomes"]])
+        shards, outcomes = map(Shard.from_json, fields["shards"]), (Outcome(**each) for each in fields["outcomes"])
+        return cls(list(shards), list(outcomes), fields.get("reader", 1))
 
     def written(self, outcome: Outcome) -> list[Written]:
         return [
@@ -57,18 +65,16 @@ def _prefix(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps([FORMAT, settings], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def save(url: str, settings: Mapping[str, Any], data: bytes) -> None:
-    fs, root = open_url(url)
-    with explained(url):
-        write_whole(fs, f"{root}/{RECEIPTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
+def save(lease: Lease, settings: Mapping[str, Any], data: bytes) -> None:
+    lease.write(f"{lease.url}/{RECEIPTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
 
 
 def load(url: str, settings: Mapping[str, Any]) -> Iterator[Receipt]:
     """Those made with `settings`. A damaged one only means that its work is done again."""
-    names = sorted(name for name in names_in(url, RECEIPTS) if name.startswith(_prefix(settings)))
+    names = sorted(name for name in list_folder(f"{url}/{RECEIPTS}") if name.startswith(_prefix(settings)))
     with ThreadPoolExecutor(16) as pool:
-        for data in pool.map(lambda name: read_if_there(url, f"{RECEIPTS}/{name}"), names):
+        for data in pool.map(lambda name: read_if_there(f"{url}/{RECEIPTS}/{name}"), names):
             try:
                 yield Receipt.from_bytes(data or b"")
-            except (ValueError, OSError, EOFError, zlib.error):
+            except (ValueError, TypeError, KeyError, OSError, EOFError, zlib.error):
                 continue

@@ -4,33 +4,33 @@ import hashlib
 import os
 import shutil
 import tarfile
-import uuid
 from pathlib import Path
 
 import numpy as np
 
+from ..lease import Lease
 from ..storage import explained, is_local, open_url
-from .manifest import ENTRY, INDEX, SHARDS, Shard, Stored
+from .manifest import ENTRY, INDEX, SHARDS, Shard, Stored, size_if_there
 from .spool import ENTRIES, MEMBERS, Spooled
 
 SHARD_BYTES = 128 << 20
 
 
-def store_file(url: str, folder: str, suffix: str, file: Path) -> Stored:
-    """It appears whole or not at all. One that is there already stays as it is."""
+def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:
+    """It appears whole or not at all. Its name follows from its contents, so a late arrival can do no harm."""
     with file.open("rb") as opened:
         digest = hashlib.file_digest(opened, "sha256").hexdigest()
     stored = Stored(f"{folder}/{digest[:20]}{suffix}", file.stat().st_size, digest)
-    fs, root = open_url(url)
-    target = f"{root}/{stored.path}"
-    with explained(url):
-        if fs.isfile(target) and fs.size(target) == stored.size:
-            return stored
+    fs, target = open_url(url := f"{lease.url}/{stored.path}")
+    lease.check()
+    if size_if_there(url) == stored.size:
+        return stored
+    with explained(lease.url):
         if not is_local(url):
             fs.put_file(str(file), target)
             return stored
         Path(target).parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(root, f".{uuid.uuid4().hex}.partial")  # not among the shards, where other readers would see it
+        partial = Path(lease.scratch())
         try:
             shutil.move(file, partial)
             with partial.open("rb") as opened:
@@ -42,10 +42,10 @@ def store_file(url: str, folder: str, suffix: str, file: Path) -> Stored:
 
 
 class ShardWriter:
-    """Builds each shard in `folder`, and stores it at `url` when it is full."""
+    """Builds each shard in `folder`, and stores it in the leased dataset when it is full."""
 
-    def __init__(self, url: str, folder: Path) -> None:
-        self._url, self._tar, self._table = url, folder / "shard.tar", folder / "shard.entries"
+    def __init__(self, lease: Lease, folder: Path) -> None:
+        self._lease, self._tar, self._table = lease, folder / "shard.tar", folder / "shard.entries"
         self._shards: list[Shard] = []
         self._bytes = self._entries = self._samples = 0
 
@@ -77,8 +77,8 @@ class ShardWriter:
             return
         with self._tar.open("ab") as tar:
             tar.write(bytes(2 * tarfile.BLOCKSIZE))
-        entries = store_file(self._url, INDEX, ".entries", self._table)
-        self._shards.append(Shard(store_file(self._url, SHARDS, ".tar", self._tar), entries, self._samples))
+        entries = store_file(self._lease, INDEX, ".entries", self._table)
+        self._shards.append(Shard(store_file(self._lease, SHARDS, ".tar", self._tar), entries, self._samples))
         self._tar.unlink(missing_ok=True)
         self._table.unlink(missing_ok=True)
         self._bytes = self._entries = self._samples = 0

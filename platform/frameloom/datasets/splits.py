@@ -2,7 +2,7 @@
 
 import hashlib
 import statistics
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Item(NamedTuple):
     """From an earlier version."""
     present: bool = True
     """A source that has since been removed still claims its copies."""
+    inherited: Lot | None = None
+    """Of the source whose place it takes. It holds unless the source turns out to be a copy of another."""
+    is_excerpt: bool = False
+    """Shorter than one of its copies, so that the same fraction of each is another moment."""
 
 
 def components(count: int, links: Iterable[tuple[int, int]]) -> list[int]:
@@ -42,54 +46,61 @@ def components(count: int, links: Iterable[tuple[int, int]]) -> list[int]:
 
 
 def deal(items: Sequence[Item], links: Sequence[tuple[int, int]], shares: Mapping[str, float]) -> list[Lot | None]:
+    """A group of duplicates counts as one video, so that a crowd of copies cannot distort the shares."""
     lots = [item.lot for item in items]
     refused = _follow_duplicates(items, links, lots)
+    lots = [None if at in refused else lots[at] or item.inherited for at, item in enumerate(items)]
+    refused |= _follow_duplicates(items, links, lots)
+
     fresh = {at for at, lot in enumerate(lots) if lot is None and at not in refused}
+    firsts = components(len(items), (link for link in links if len(fresh.intersection(link)) != 1))
     groups: dict[int, list[int]] = {}
-    for at, first in enumerate(components(len(items), (link for link in links if fresh.issuperset(link)))):
-        if at in fresh:
-            groups.setdefault(first, []).append(at)
+    for at in sorted(fresh):
+        groups.setdefault(firsts[at], []).append(at)
+    dealt = {(first, lot) for first, lot, item in zip(firsts, lots, items, strict=True) if lot and item.present}
 
-    def frames(group: list[int]) -> int:
-        return sum(items[at].frames for at in group)
-
-    counts = dict.fromkeys(shares, 0.0)
-    for item, lot in zip(items, lots, strict=True):
-        for split in lot if lot and item.present else ():
-            counts[split] += shares[split] / sum(shares[name] for name in lot or ())
-    if not any(counts.values()) and 0 < len(groups) < len(shares):
-        *long, short = sorted(groups.values(), key=frames, reverse=True)
+    if not dealt and 0 < len(groups) < len(shares):
+        *long, short = sorted(groups.values(), key=lambda group: -sum(items[at].frames for at in group))
         for at in (at for group in long for at in group):
             lots[at] = ("train",)
-        # Cutting copies of different lengths at the same fractions would put one moment in two splits.
-        longest = max(items[at].frames for at in short)
         for at in short:
-            lots[at] = tuple(shares)[len(long) :] if items[at].frames >= 0.98 * longest else None
+            lots[at] = None if items[at].is_excerpt else tuple(shares)[len(long) :]
         return lots
 
-    present = [item for item in items if item.present]
-    total_frames = sum(item.frames for item in present)
-    useful = min(USEFUL_FRAMES, statistics.median(item.longest_run for item in present)) if present else 0
-
-    def preference(group: list[int]) -> tuple[bool, bool, bytes]:
-        """Held out first: what is long enough to score, and not a large part of all there is."""
-        is_large = frames(group) > total_frames / 3 or len(group) > len(present) / 3
-        is_short = max(items[at].longest_run for at in group) < useful
-        return is_short, is_large, hashlib.sha256(items[group[0]].name.encode()).digest()
-
-    waiting = sorted(groups.values(), key=preference)
-    for place, group in enumerate(waiting):
-        is_last_for_train = place == len(waiting) - 1 and not counts["train"]
+    counts = dict.fromkeys(shares, 0.0)
+    for lot, count in sorted(Counter(lot for _, lot in dealt).items()):
+        for split in lot:
+            counts[split] += count * shares[split] / sum(shares[name] for name in lot)
+    waiting = _held_out_first(items, list(groups.values()))
+    for group in waiting:
         wanting = [
             split
             for split in sorted(set(shares) - {"train"}, key=lambda name: (counts[name], name != "val"))
-            if not counts[split] or counts[split] + len(group) / 2 <= shares[split] * len(present)
+            if not counts[split] or counts[split] + 0.5 <= shares[split] * (len(dealt) + len(groups))
         ]
+        is_last_for_train = group is waiting[-1] and not counts["train"]
         split = wanting[0] if wanting and not is_last_for_train else "train"
-        counts[split] += len(group)
+        counts[split] += 1
         for at in group:
             lots[at] = (split,)
     return lots
+
+
+def _held_out_first(items: Sequence[Item], groups: list[list[int]]) -> list[list[int]]:
+    """First what is long enough to score, and not a large part of all there is."""
+    if not groups:
+        return []
+    present = [item for item in items if item.present]
+    most_frames = sum(item.frames for item in present) / 3
+    most_sources = max(len(present) / 10, statistics.median(map(len, groups)))
+    useful = min(USEFUL_FRAMES, statistics.median(item.longest_run for item in present))
+
+    def preference(group: list[int]) -> tuple[bool, bool, bytes]:
+        is_short = max(items[at].longest_run for at in group) < useful
+        is_large = sum(items[at].frames for at in group) > most_frames or len(group) > most_sources
+        return is_short, is_large, hashlib.sha256(items[group[0]].name.encode()).digest()
+
+    return sorted(groups, key=preference)
 
 
 def _follow_duplicates(items: Sequence[Item], links: Sequence[tuple[int, int]], lots: list[Lot | None]) -> set[int]:

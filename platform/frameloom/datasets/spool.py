@@ -46,6 +46,8 @@ class Spooled:
     marks: str = ""
     samples: list[list[int]] = field(default_factory=list)
     """For each, its frames and its bytes."""
+    camera_fault: str = ""
+    """Why the cameras that were found beside it are not stored."""
 
 
 def spool(

@@ -72,7 +72,7 @@ class Store:
             partial = path.with_name(uuid.uuid4().hex)
             with partial.open("wb") as copy:
                 for start in range(0, file.size, 16 * BLOCK):
-                    copy.write(self._from_remote(file, start, min(file.size, start + 16 * BLOCK)))
+                    copy.write(self.from_storage(file, start, min(file.size, start + 16 * BLOCK)))
             if not _holds(partial, file):
                 partial.unlink()
                 raise self.damaged(file, "damaged")
@@ -92,7 +92,7 @@ class Store:
             # What the cache holds, or what the network brought, may be the damaged thing.
             frames = frames or _frames(shard, entries, self._afresh, REMOTE_GAP)
         if frames is None:
-            table = (self._from_disk if self.is_local else self._from_remote)(shard.entries, 0, shard.entries.size)
+            table = (self._from_disk if self.is_local else self.from_storage)(shard.entries, 0, shard.entries.size)
             entries_are_whole = hashlib.sha256(table).hexdigest() == shard.entries.sha256
             raise self.damaged(shard.tar if entries_are_whole else shard.entries, "damaged")
         return frames
@@ -114,11 +114,12 @@ class Store:
         opened = self._open(file)
         return os.pread(opened.descriptor, stop - start, start)
 
-    def _from_remote(self, file: Stored, start: int, stop: int) -> bytes:
+    def from_storage(self, file: Stored, start: int, stop: int) -> bytes:
         fs, root = open_url(self.url)
         with explained(f"{self.url}/{file.path}"):
             try:
-                return fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
+                data = fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
+                return data[start:stop] if len(data) == file.size else data  # a web server may ignore the range
             except FileNotFoundError:
                 raise self.damaged(file, "missing") from None
             except OSError as error:
@@ -128,18 +129,18 @@ class Store:
 
     def _through_cache(self, file: Stored, start: int, stop: int) -> bytes:
         if file.path not in self._cached:
-            return self._from_remote(file, start, stop)
+            return self.from_storage(file, start, stop)
         opened = self._open(file)
         for block in range(start - start % BLOCK, stop, BLOCK):
             with self._locks[hash((file.path, block)) % len(self._locks)]:  # so that threads share one request
                 if not _is_filled(opened, block, file.size):
-                    data = self._from_remote(file, block, min(file.size, block + BLOCK))
+                    data = self.from_storage(file, block, min(file.size, block + BLOCK))
                     with contextlib.suppress(OSError):  # a full disk only makes this slower
                         os.pwrite(opened.descriptor, data, block)
         return self._from_disk(file, start, stop)
 
     def _afresh(self, file: Stored, start: int, stop: int) -> bytes:
-        data = self._from_remote(file, start, stop)
+        data = self.from_storage(file, start, stop)
         if file.path in self._cached:
             opened = self._open(file)
             with contextlib.suppress(OSError):

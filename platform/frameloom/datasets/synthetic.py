@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from ..errors import UserError, suggest
-from ..storage import absolute_url
+from ..lease import leased
 from .cameras import Camera
 from .dataset import Dataset
 from .digits import moving_digits
@@ -36,12 +36,14 @@ def write_arrays(
 
     `splits` gives each name's split. Without it they are dealt out about 80/10/10, and only exact copies are found.
     """
-    url = absolute_url(url)
     written: dict[str, Written] = {}
     shards: list[Shard] = []
-    with tempfile.TemporaryDirectory(prefix="frameloom-") as temporary:
+    with (
+        leased(os.fspath(url), "Wait for it to end.") as lease,
+        tempfile.TemporaryDirectory(prefix="frameloom-") as temporary,
+    ):
         folder = Path(temporary)
-        writer = ShardWriter(url, folder)
+        writer = ShardWriter(lease, folder)
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
             is_video, is_skeleton = (
                 array.ndim == 4 and array.dtype == np.uint8,
@@ -63,10 +65,10 @@ def write_arrays(
                 name, xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data), spooled, shards
             )
         shards += writer.finish()
-    if not written:
-        raise UserError("There are no arrays to write.")
-    imposed = {name: {split: 1.0} for name, split in splits.items()} if splits else None
-    return publish(url, list(written.values()), recipe={}, imposed=imposed)
+        if not written:
+            raise UserError("There are no arrays to write.")
+        imposed = {name: {split: 1.0} for name, split in splits.items()} if splits else None
+        return publish(lease, list(written.values()), recipe={}, imposed=imposed)
 
 
 def write_moving_digits(

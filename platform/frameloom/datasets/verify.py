@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from ..storage import explained, open_url
-from .manifest import INDEX, SHARDS, Source, Stored, names_in
+from ..storage import list_folder
+from .manifest import INDEX, SHARDS, Source, Stored, can_list, size_if_there
 
 if TYPE_CHECKING:
     from .dataset import Dataset
@@ -22,33 +22,33 @@ def files_of(dataset: "Dataset") -> list[Stored]:
 
 
 def sizes_in(url: str) -> dict[str, int]:
-    return {f"{folder}/{name}": size for folder in (SHARDS, INDEX) for name, size in names_in(url, folder).items()}
+    return {f"{part}/{name}": size for part in (SHARDS, INDEX) for name, size in list_folder(f"{url}/{part}").items()}
 
 
 def faults(
     dataset: "Dataset", checksums: bool = True, on_progress: Callable[[int], None] = lambda done: None
 ) -> Iterator[tuple[Stored, str]]:
     """Each file that is not as the manifest says, and how. Reads the storage itself, never the cache."""
-    fs, root = open_url(dataset.url)
-    sizes = sizes_in(dataset.url)
+    sizes = sizes_in(dataset.url) if can_list(dataset.url) else None
 
     def fault(file: Stored) -> str | None:
-        if file.path not in sizes:
+        size = size_if_there(f"{dataset.url}/{file.path}") if sizes is None else sizes.get(file.path)
+        if size is None:
             return "missing"
-        if sizes[file.path] != file.size:
-            return f"damaged: it has {sizes[file.path]} bytes instead of {file.size}"
+        if size != file.size:
+            return f"damaged: it has {size} bytes instead of {file.size}"
         if not checksums:
             return None
         digest = hashlib.sha256()
-        with explained(f"{dataset.url}/{file.path}"):
-            for start in range(0, file.size, _CHUNK):
-                digest.update(fs.cat_file(f"{root}/{file.path}", start=start, end=min(file.size, start + _CHUNK)))
+        for start in range(0, file.size, _CHUNK):
+            digest.update(dataset.store.from_storage(file, start, min(file.size, start + _CHUNK)))
         return None if digest.hexdigest() == file.sha256 else "damaged: its checksum is wrong"
 
     files = files_of(dataset)
     pool = ThreadPoolExecutor(8)
+    each = pool.map if checksums or sizes is None else map
     try:
-        for done, (file, how) in enumerate(zip(files, (pool.map if checksums else map)(fault, files), strict=True), 1):
+        for done, (file, how) in enumerate(zip(files, each(fault, files), strict=True), 1):
             on_progress(done)
             if how:
                 yield file, how

@@ -1,6 +1,7 @@
 """What is refused, and the error that says why. Free of PyAV, so that anything may import it."""
 
 import os
+import sys
 from dataclasses import dataclass
 
 from ..errors import UserError
@@ -14,14 +15,25 @@ PathLike = str | os.PathLike[str]
 
 
 class Unusable(UserError):
-    """A file that cannot be read rightly. `reason` stands alone, for a list of refusals."""
+    """A file that cannot be read rightly. `reason` stands alone, for a list of refusals.
 
-    def __init__(self, path: PathLike, reason: str) -> None:
+    `passing` says that the fault may lie outside the file, so that another try may succeed. It is also true
+    wherever the error that is being handled is such a fault, so that no reader need pass it on.
+    """
+
+    def __init__(self, path: PathLike, reason: str, *, passing: bool = False) -> None:
         super().__init__(os.fspath(path), reason)
         self.path, self.reason = os.fspath(path), reason
+        self.passing = passing or _is_passing(sys.exception())
 
     def __str__(self) -> str:
         return f"Cannot use {self.path}: {self.reason}."
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    if isinstance(error, OSError):  # FFmpeg and Pillow also use this class for damaged data
+        return error.errno is not None and type(error).__module__ == "builtins"
+    return error.passing if isinstance(error, Unusable) else isinstance(error, MemoryError)
 
 
 @dataclass(frozen=True)
