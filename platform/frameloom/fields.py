@@ -1,5 +1,6 @@
 """Configurations as flat mappings from dotted names, such as `model.beta`, to values."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -48,6 +49,21 @@ def with_fields(config: C, changes: Mapping[str, Any]) -> C:
         return type(config).model_validate(nested)
     except ValidationError as error:
         raise UserError(describe(error)) from None
+
+
+def with_new_fields(kind: type[BaseModel], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Flat settings that an earlier release stored, as this one would store them.
+
+    A field that was added since gets its default, which must therefore be the earlier behaviour.
+    """
+    nested: dict[str, Any] = {}
+    for name, value in stored.items():
+        *parents, last = name.split(".")
+        functools.reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, nested)[last] = value
+    try:
+        return {**stored, **fields_of(kind.model_validate({k: v for k, v in nested.items() if k in kind.model_fields}))}
+    except ValidationError:  # they are another network's
+        return dict(stored)
 
 
 def describe(error: ValidationError) -> str:

@@ -76,10 +76,13 @@ class Lease:
                 if not _delete(scratch, self.url):
                     fs.pipe_file(staged, b"")
 
-    def remove(self, url: str) -> None:
-        """A file or a folder. The request may arrive late, so remove only what no successor will need or write."""
+    def remove(self, url: str) -> bool:
+        """A file or a folder. False where deleting is not allowed.
+
+        The request may arrive late, so remove only what no successor will need or write.
+        """
         self.check()
-        _delete(url, self.url)
+        return _delete(url, self.url)
 
 
 @contextlib.contextmanager

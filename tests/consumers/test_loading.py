@@ -19,7 +19,6 @@ import frameloom
 from frameloom.errors import UserError
 from frameloom.tracking import registry
 from frameloom.tracking.cache import MODEL_FOLDER, cached
-from frameloom.tracking.shortcut import look_up
 from frameloom.tracking.store import tracking_uri
 from services import free_ports, running, wait_until
 from support.commands import clean_environment, python_without_frameloom, run
@@ -216,20 +215,15 @@ def test_weights_that_changed_in_storage_are_refused(shelf, cli):
         weights.write_bytes(whole)
 
 
-def test_the_shortcut_finds_what_mlflow_finds_and_imports_none_of_it(shelf):
+def test_latest_numbers_and_aliases_pass_over_a_deleted_version(shelf, cli):
     client, model = MlflowClient(tracking_uri(), tracking_uri()), frameloom.load_model("models:/p2p/1")
     for _ in range(3):
         register("many", model, shelf.dataset)
     client.set_registered_model_alias("many", "old", "1")
     client.delete_model_version("many", "3")
-    for uri in ("models:/many/latest", "models:/many/1", "models:/many@old"):
-        version = registry.resolve(uri)
-        assert look_up(uri) == (registry.uri_of(version), version.source, version.tags["weights_sha256"])
-    assert [look_up(f"models:/many{end}") for end in ("/3", "/9", "@new", "")] == [None] * 4
-    program = (
-        "import sys, frameloom; frameloom.load_model('models:/many@old'); assert not {'mlflow', 'ray'} & {*sys.modules}"
-    )
-    run([sys.executable, "-c", program])
+    assert [int(registry.resolve(f"models:/many{end}").version) for end in ("/latest", "/1", "@old")] == [2, 1, 1]
+    for end in ("/3", "/9", "@new"):
+        assert "The latest version is models:/many/2" in cli.refusal("models", f"models:/many{end}")
 
 
 def test_a_servers_model_is_fetched_once_and_again_when_its_copy_is_damaged(shelf):

@@ -113,13 +113,13 @@ def test_four_sigkills_at_random_moments_change_no_bit(squares, tmp_path, family
                 result = json.loads(process.communicate(timeout=300)[0])
                 break
     assert result["weights_sha256"] == unbroken_weights(name, steps, squares, base)
-    assert result["model"] == "models:/walk/1" and not list(folder.glob(".*.partial"))
+    assert result["model"] == "models:/walk/1" and not list(folder.glob(".claims/.*.partial"))
 
 
 def stop_within_a_write(worker, folder):
     while True:
-        if any(folder.glob(".*.partial")):
+        if any(folder.glob(".claims/.*.partial")):
             worker.suspend()
-            if any(folder.glob(".*.partial")):
+            if any(folder.glob(".claims/.*.partial")):
                 return
             worker.resume()

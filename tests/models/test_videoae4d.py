@@ -8,10 +8,10 @@ from frameloom.models.catalog import preset
 from frameloom.models.contract import Draws
 from frameloom.models.videoae4d.losses import saliency, weighted_errors
 from frameloom.models.videoae4d.voxel_flow import box_filter
-from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
 from frameloom.training.trainer import Trainer, new_model
 from support.models import gradients, random_batches
+from support.runs import writable
 from support.scenes import model_of, move, plain_encode, plain_move, plain_render
 
 CPU = torch.device("cpu")
@@ -131,7 +131,7 @@ def test_the_authors_scheme_takes_eleven_steps_on_a_batch(tmp_path):
         asked.append(steps)
         return random_batches(stage, steps, rows)
 
-    *_, last = Loop(Trainer(model.config, model, CPU), batches, Checkpoints(str(tmp_path)), lambda model: None).run()
+    *_, last = Loop(Trainer(model.config, model, CPU), batches, writable(tmp_path), lambda model: None).run()
     assert (asked, last.step) == ([range(2)], 13)
 
 

@@ -2,15 +2,22 @@
 
 import tempfile
 import time
+import uuid
 
 import torch
 
 from frameloom.fields import with_fields
+from frameloom.lease import acquire
 from frameloom.models.catalog import preset
 from frameloom.models.store import weights_sha256
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
 from frameloom.training.trainer import Trainer, new_model
+
+
+def writable(folder):
+    """Checkpoints under a lease of their own, which lies beside their folder and has no heartbeat."""
+    return Checkpoints(str(folder), acquire(f"{folder}-{uuid.uuid4().hex}", uuid.uuid4().hex, ""))
 
 
 def unbroken_weights(name, steps, dataset, base=None):
@@ -23,7 +30,7 @@ def unbroken_weights(name, steps, dataset, base=None):
         loop = Loop(
             trainer,
             lambda stage, steps, rows: dataset.clips(stage.clips).batches(0, steps, stage.batch_size, rows),
-            Checkpoints(folder),
+            writable(f"{folder}/run"),
             lambda model: model.start_from(base) if base else model.prepare(dataset.samples("train")),
         )
         list(loop.run())

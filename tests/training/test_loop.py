@@ -17,13 +17,14 @@ from frameloom.training.plateau import PlateauWatch
 from frameloom.training.timeline import rows_of, timeline
 from frameloom.training.trainer import Trainer, new_model
 from support.models import StagedConfig, random_batches
+from support.runs import writable
 
 CONFIG = StagedConfig(steps=12, batch_size=5, lr=0.01)
 
 
 def loop_in(folder, config=CONFIG, **options):
     trainer = Trainer(config, new_model(config), torch.device("cpu"))
-    return Loop(trainer, random_batches, Checkpoints(str(folder)), lambda model: None, **options)
+    return Loop(trainer, random_batches, writable(folder), lambda model: None, **options)
 
 
 def weights(loop):

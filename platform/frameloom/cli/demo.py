@@ -39,7 +39,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "demo")
     from ..cluster.runtime import connect
-    from ..tracking.store import is_embedded, tracking_uri, without_credentials
+    from ..tracking.store import is_embedded, shown_uri, tracking_uri
 
     if arguments.videos:
         own = _shard(arguments.videos)
@@ -53,7 +53,7 @@ def main(argv: list[str]) -> None:
 
     mlflow = Path(sys.executable).with_name("mlflow")
     opener = shlex.join([str(mlflow), "ui", "--backend-store-uri", tracking_uri()])
-    opener = f"MLFLOW_DISABLE_TELEMETRY=true {opener}" if is_embedded() else without_credentials(tracking_uri())
+    opener = f"MLFLOW_DISABLE_TELEMETRY=true {opener}" if is_embedded() else shown_uri()
     results = [_summary(evaluation) for evaluation in evaluations]
     lines = [
         *(f"{one['model']}: {one['verdict']}" for one in results),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import tyro
 
+from .. import open_dataset
 from ..errors import UserError
 from .common import emit, table
 from .settings import RunOptions, parse_run
@@ -40,11 +41,12 @@ def main(argv: list[str]) -> None:
     flags = [flag for group in options.search for flag in group]
     space = search_space(settings.config, settings.search, flags, only=options.search_only)
     request = request_of(options, settings)
-    if options.dry_run:
-        dry_run(request, {"search": describe_space(space)}, as_json=options.json)
-        return
-    from ..cluster.sweep.run import sweep
+    from ..cluster.sweep.run import check, sweep
 
+    if options.dry_run:
+        dataset, _ = check(request, space, open_dataset(request.data))
+        dry_run(request, dataset, {"search": describe_space(space)}, as_json=options.json)
+        return
     swept = sweep(request, space, options.trials, options.at_once)
     result = {
         "model": swept.model,

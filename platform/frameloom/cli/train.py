@@ -4,12 +4,14 @@ import dataclasses
 import logging
 from typing import TYPE_CHECKING, Any
 
+from .. import open_dataset
 from ..errors import UserError
 from .common import emit
 from .settings import RunOptions, Settings, parse_run
 
 if TYPE_CHECKING:
     from ..cluster.request import Request
+    from ..datasets.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,11 @@ def main(argv: list[str]) -> None:
     if options.checkpoint_every is not None and options.checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
     request = request_of(options, settings)
-    if options.dry_run:
-        dry_run(request, {}, as_json=options.json)
-        return
-    from ..cluster.train import train
+    from ..cluster.train import check, train
 
+    if options.dry_run:
+        dry_run(request, check(request, open_dataset(request.data))[0], {}, as_json=options.json)
+        return
     trained = train(request, options.checkpoint_every)
     text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.command}`."
     emit(dataclasses.asdict(trained), text, as_json=options.json)
@@ -59,14 +61,10 @@ def request_of(options: RunOptions, settings: Settings) -> "Request":
     ).on_its_base()
 
 
-def dry_run(request: "Request", more: dict[str, Any], *, as_json: bool) -> None:
-    from ..cluster.record import folder_of
-    from ..datasets.dataset import open_dataset
+def dry_run(request: "Request", dataset: "Dataset", more: dict[str, Any], *, as_json: bool) -> None:
     from ..training.timeline import timeline
 
-    folder_of("runs", request.name, request.storage)
-    dataset = open_dataset(request.data)
-    request.check(dataset)
+    request.base()
     for stage, steps in timeline(request.config):
         log.info(
             "Stage %s: %d steps of %d clips of %d frames.", stage.name, len(steps), stage.batch_size, stage.clips.length

@@ -157,8 +157,8 @@ def _on_node(
     def mlflow() -> str:
         if server:
             os.environ["MLFLOW_TRACKING_URI"] = server
-            store.require_answer()
-        return f"{store.without_credentials(server)} answers" if server else "embedded, on the driver"
+            store.connect()
+        return f"{store.shown_uri()} answers" if server else "embedded, on the driver"
 
     tests = {"versions": versions, "GPUs": devices, "cache": cache, "storage": storage, "MLflow": mlflow}
     return [_finding(name, check, test) for check, test in (tests | ({"dataset": dataset} if data else {})).items()]

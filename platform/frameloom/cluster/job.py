@@ -9,6 +9,7 @@ import ray
 
 from ..config import threads
 from ..datasets.dataset import open_dataset
+from ..lease import Lease
 from ..models.spec import TrainConfig
 from ..training.checkpoints import Checkpoints
 from ..training.events import Event
@@ -26,6 +27,7 @@ class Job:
     """With its version."""
     folder: str
     """The URL under which its checkpoints go."""
+    lease: Lease
     placement: Placement
     validate_at: frozenset[int] | None
     """Steps to validate at, besides the last. None for data without usable `val` clips."""
@@ -58,7 +60,7 @@ class Job:
         yield from Loop(
             Trainer(self.config, new_model(self.config), device, compiled=self.compiled),
             Stream(self.dataset, self.config.seed, self.placement),
-            Checkpoints(self.folder),
+            Checkpoints(self.folder, self.lease),
             initialise,
             validate=None if self.validate_at is None else functools.partial(validate, dataset),
             validate_at=self.validate_at or frozenset(),

@@ -10,6 +10,7 @@ from ..models.spec import TrainConfig
 from ..tracking.loading import locate
 from ..tracking.registry import register, registered
 from ..tracking.runs import Run
+from ..tracking.store import Away
 from ..training.checkpoints import Checkpoints
 from ..training.events import VALIDATION
 
@@ -32,7 +33,7 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
     keys = {"model": VALIDATION + metric}
     keys |= {key.split("/")[1]: key for key in metrics if key.startswith("baseline/") and key.endswith(f"/{metric}")}
     validation = {who: metrics[key] for who, key in keys.items() if key in metrics}
-    seen = [*stretches(dataset.sources, "train"), *_seen_by(tags.get("base"))]
+    seen = [*stretches(dataset.sources, "train"), *run.persist(lambda: _seen_by(tags.get("base")))]
     step = checkpoint.step
     # An attempt that seemed to fail may have gone through.
     return run.persist(lambda: registered(run, name, step) or register(run, name, model, step, tags, validation, seen))
@@ -41,6 +42,8 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
 def _seen_by(base: str | None) -> list[Seen]:
     try:
         return read_seen(locate(base).folder) if base else []
+    except Away:
+        raise
     except UserError as error:
         log.warning("The sources of the model that this one started from cannot be recorded. %s", error)
         return []

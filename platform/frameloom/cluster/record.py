@@ -10,10 +10,11 @@ from typing import Any
 
 from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
+from ..datasets.manifest import split_version, versions
 from ..errors import UserError
-from ..lease import leased
+from ..lease import Lease, leased
 from ..patience import patient
-from ..storage import absolute_url, explained, open_url, write_whole
+from ..storage import absolute_url, read_if_there
 from .watch import watching
 
 log = logging.getLogger(__name__)
@@ -37,38 +38,32 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 
 
 @contextlib.contextmanager
-def working_on(folder: str, dataset: Dataset) -> Iterator[None]:
-    """Claims the folder, and from then on waits for storage that is away."""
-    with leased(folder, "Wait for it, or use another --name."), patient(), watching(dataset.url, folder):
-        yield
+def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
+    """Takes the folder's lease, and from then on waits for storage that is away."""
+    with leased(folder, "Wait for it, or use another --name.") as lease, patient(), watching(dataset.url, folder):
+        yield lease
 
 
 def read_record(folder: str) -> Record | None:
-    fs, path = open_url(f"{folder}/record.json")
-    with explained(folder):
-        try:
-            stored = json.loads(fs.cat_file(path))
-        except FileNotFoundError:
-            return None
-        except json.JSONDecodeError:
-            raise UserError(f"{folder}/record.json is damaged. Use another --name to start again.") from None
+    if (data := read_if_there(f"{folder}/record.json")) is None:
+        return None
+    try:
+        stored = json.loads(data)
+    except ValueError:
+        raise UserError(f"{folder}/record.json is damaged. Use another --name to start again.") from None
     if (found := stored.pop("format")) > FORMAT:
         raise UserError(f"{folder} has run format {found}; this Frameloom reads up to {FORMAT}.")
     return Record(**stored)
 
 
-def write_record(folder: str, record: Record) -> None:
-    fs, path = open_url(f"{folder}/record.json")
-    with explained(folder):
-        write_whole(fs, path, json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
+def write_record(lease: Lease, record: Record) -> None:
+    lease.write(f"{lease.url}/record.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
 
 
 def version_in_use(asked: Dataset, data: str, record: Record) -> Dataset:
     """A run stays on the version that it began with, unless `data` names another one outright."""
     began_with = record.settings["dataset"]
-    if asked.version != began_with and asked.url == record.dataset_url == absolute_url(data):
-        with contextlib.suppress(UserError):  # a dataset made anew has lost it, and is then refused as different
-            earlier = open_dataset(f"{asked.url}@{began_with}")
-            log.info("Staying on dataset version %s. Use another --name to train on the latest.", began_with)
-            return earlier
-    return asked
+    if asked.version == began_with or split_version(data)[1] or began_with not in versions(asked.url):
+        return asked
+    log.info("Staying on dataset version %s. Use another --name to train on the latest.", began_with)
+    return open_dataset(f"{asked.url}@{began_with}")

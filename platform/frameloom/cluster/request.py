@@ -8,7 +8,7 @@ import yaml
 from ..config import threads
 from ..datasets.dataset import Dataset
 from ..errors import UserError
-from ..fields import differences, fields_of
+from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig
 from ..provenance import code_version
@@ -82,7 +82,7 @@ class Request:
     def refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if before["family"] != now["family"]:
             before, now = ({"family": settings["family"]} for settings in (before, now))
-        if changed := differences(before, now):
+        if changed := differences(with_new_fields(type(self.config), before), now):
             raise UserError(
                 f"The name {self.name} is taken by a different run: {'; '.join(changed)}. "
                 "Use another --name, or the first settings to resume it."

@@ -135,7 +135,7 @@ def ray_storage(folder: str, *, multi_node: bool) -> Iterator[tuple[str, Any]]:
         return
     from pyarrow.fs import FSSpecHandler, PyFileSystem
 
-    fs, path = open_url(f"{folder}/ray")
+    fs, path = open_url(folder)
     try:
         yield path, PyFileSystem(FSSpecHandler(fs))
     finally:

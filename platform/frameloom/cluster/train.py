@@ -8,6 +8,7 @@ import ray
 
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
+from ..lease import Lease
 from ..progress import Progress
 from ..tracking import registry, store
 from ..tracking.runs import Run
@@ -36,25 +37,33 @@ class Trained:
     """The last value of each metric that the run logged."""
 
 
+def check(request: Request, dataset: Dataset) -> tuple[Dataset, Record | None, int]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the run's data, record and newest step."""
+    folder = folder_of("runs", request.name, request.storage)
+    saved, record = Checkpoints(folder).newest_step(), read_record(folder)
+    if saved and record:
+        dataset = version_in_use(dataset, request.data, record)
+        longer = {"steps": max(request.config.steps, record.settings["steps"])}
+        request.refuse_changes(record.settings | longer, request.settings(dataset))
+    elif saved:
+        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. Use another --name.")
+    elif record and record.settings != request.settings(dataset):
+        record = None  # nothing was saved under this name, so nothing is lost by giving it away
+    request.check(dataset)
+    return dataset, record, saved
+
+
 def train(request: Request, checkpoint_every: int | None = None) -> Trained:
     folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
     dataset = open_dataset(request.data)
-    with working_on(folder, dataset):
-        saved, record = Checkpoints(folder).newest_step(), read_record(folder)
-        if record and saved:
-            dataset = version_in_use(dataset, request.data, record)
-            longer = {"steps": max(steps, record.settings["steps"])}
-            request.refuse_changes(record.settings | longer, request.settings(dataset))
-        elif record and record.settings != request.settings(dataset):
-            record = None  # nothing was saved under this name, so nothing is lost by giving it away
-        request.check(dataset)
-
-        run = Run(store.connect(), record.run_id if record else None)
+    with working_on(folder, dataset) as lease:
+        dataset, record, saved = check(request, dataset)
+        run = Run(store.connect(), record.run_id if record else None, lease)
         if version := registry.registered(run, request.name, steps):
             log.info("%s is finished already. Raise --steps to extend it.", request.name)
             saved = steps
         else:
-            saved = _run(request, dataset, folder, run, checkpoint_every, fresh=not saved)
+            saved = _run(request, dataset, lease, run, checkpoint_every, fresh=not saved)
         try:
             with run.ended_by_errors():
                 version = version or publish(run, request.name, request.config, folder, dataset)
@@ -66,16 +75,17 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
 
 
 def _run(
-    request: Request, dataset: Dataset, folder: str, run: Run, checkpoint_every: int | None, *, fresh: bool
+    request: Request, dataset: Dataset, lease: Lease, run: Run, checkpoint_every: int | None, *, fresh: bool
 ) -> int:
     base, base_tag = request.base() if fresh else (None, {})
     with connect() as cluster:
-        require_shared(cluster, dataset, folder)
+        require_shared(cluster, dataset, lease.url)
         crew = request.crew(cluster)
         job = Job(
             request.config,
             dataset.pinned,
-            folder,
+            lease.url,
+            lease,
             plan(cluster, max(crew.least, min(crew.most, most_workers(cluster.grown())))),
             _validation_steps(request, dataset),
             checkpoint_every,
@@ -88,7 +98,7 @@ def _run(
             request.tags(dataset) | base_tag | {"steps": request.config.steps},
         )
         with run.ended_by_errors():
-            write_record(folder, Record(request.settings(dataset), dataset.url, run.id))
+            write_record(lease, Record(request.settings(dataset), dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())
             return _follow(request, job, crew, run)
 

@@ -137,7 +137,7 @@ def _is_loss(failure: Exception) -> bool:
 
 def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Growth) -> Generator[Message, None, None]:
     mailbox, placement = Mailbox.start(), job.placement
-    with ray_storage(job.folder, multi_node=placement.multi_node) as (path, filesystem):
+    with ray_storage(job.lease.scratch(), multi_node=placement.multi_node) as (path, filesystem):
         trainer = _Trainer(
             lambda: _work(job, mailbox),
             torch_config=Rendezvous(multi_node=placement.multi_node),

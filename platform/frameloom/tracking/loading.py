@@ -1,12 +1,10 @@
-"""From what a user types as MODEL to a network. Only a tracking server needs MLflow imported."""
+"""From what a user types as MODEL to a network. Only a registered version needs MLflow imported."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import UserError
 from ..models.folder import read_config
-from .cache import in_place
-from .shortcut import look_up
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -19,8 +17,6 @@ class Located(NamedTuple):
 
 
 def locate(uri: str) -> Located:
-    if found := look_up(uri):
-        return Located(found[0], in_place(*found))
     if uri.startswith("models:"):
         from .registry import fetch, resolve, uri_of
 

@@ -5,27 +5,31 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from .. import storage
 from ..config import home
 from ..errors import UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
+from ..lease import LeaseLost
 from ..training.events import VALIDATION
+from . import embedded
 from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card
 from .runs import Run
-from .shortcut import URI
-from .store import connect, explained, is_embedded, is_missing, tracking_uri, without_credentials
+from .store import connect, explained, is_embedded, is_missing, shown_uri, tracking_uri
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
+
+URI = re.compile(r"models:/(?P<name>[^/@]+)(?:/(?P<version>\d{1,9}|latest)|@(?P<alias>[^/@]+))")
 
 
 def uri_of(version: ModelVersion) -> str:
@@ -57,8 +61,9 @@ def register(
     from ..models.store import save_model, weights_sha256
     from .packaging import package
 
-    client, path, config = run.client, f"model-{step}", model.config
-    facts = {"family": config.family, "step": step, "weights_sha256": weights_sha256(model), **tags}
+    client, config, sha256 = run.client, model.config, weights_sha256(model)
+    path = f"model-{step}-{sha256[:8]}"  # so that no upload, however late, replaces other weights
+    facts = {"family": config.family, "step": step, "weights_sha256": sha256, **tags}
     sources = len({stretch.digest for stretch in seen})
     lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation)}
     facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
@@ -69,15 +74,27 @@ def register(
         (folder / CARD).write_text(card, encoding="utf-8")
         package(model, folder, Path(scratch, path))
         source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
+        run.check_lease()
         with storage.explained(source):
             client.log_artifacts(run.id, str(Path(scratch, path)), path)
+        run.check_lease()
         try:
             client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         texts = {key: str(value) for key, value in facts.items()}
-        client.create_model_version(name, source, run.id, texts, description=card[:5000])
+        known = _numbers(client, name)
+        run.check_lease()
+        made = client.create_model_version(name, source, run.id, texts, description=card[:5000])
+        try:
+            run.check_lease()
+        except LeaseLost:
+            # MLflow cannot refuse a request that a frozen process sends late, so it is undone here. A version that
+            # overtook none stays: it was made in good order, and the successor may have handed it out.
+            if any(number < int(made.version) for number in _numbers(client, name) - known):
+                client.delete_model_version(name, made.version)
+            raise
         # MLflow's client repeats a request whose answer was lost.
         first, *repeats = _versions_of(run, name, step)
         for repeat in repeats:
@@ -85,10 +102,14 @@ def register(
         return first
 
 
+def _numbers(client: MlflowClient, name: str) -> set[int]:
+    return {int(version.version) for version in _every(partial(client.search_model_versions, f"name = '{name}'"))}
+
+
 def resolve(uri: str) -> ModelVersion:
     if (parts := URI.fullmatch(uri)) is None:
         raise UserError(f"{uri} names no version. Write models:/NAME/latest, models:/NAME/3 or models:/NAME@ALIAS.")
-    if is_embedded() and not (home() / "mlflow.db").exists():
+    if is_embedded() and not embedded.database().exists():
         raise UserError(
             f"{home()} holds no registry. Train a model here, or set FRAMELOOM_HOME or MLFLOW_TRACKING_URI."
         )
@@ -96,13 +117,12 @@ def resolve(uri: str) -> ModelVersion:
     with explained():
         latest = _latest(client, name)
         try:
-            if parts["alias"]:
-                return client.get_model_version_by_alias(name, parts["alias"])
-            return latest if parts["version"] == "latest" else client.get_model_version(name, parts["version"])
+            if number := parts["version"] or client.get_registered_model(name).aliases.get(parts["alias"]):
+                return latest if number == "latest" else client.get_model_version(name, number)
         except MlflowException as error:
             if not is_missing(error):
                 raise
-            raise UserError(f"There is no {uri}. The latest version is {uri_of(latest)}.") from None
+    raise UserError(f"There is no {uri}. The latest version is {uri_of(latest)}.")
 
 
 def with_alias(name: str, alias: str) -> ModelVersion | None:
@@ -120,7 +140,9 @@ def fetch(version: ModelVersion) -> Path:
 
     def download(scratch: Path) -> Path:
         with explained(), storage.explained(source):
-            return Path(get_artifact_repository(source, tracking_uri()).download_artifacts(MODEL_FOLDER, str(scratch)))
+            return Path(
+                download_artifacts(f"{source}/{MODEL_FOLDER}", dst_path=str(scratch), tracking_uri=tracking_uri())
+            )
 
     if source.startswith("file:"):
         return in_place(uri_of(version), source, wanted)
@@ -129,7 +151,7 @@ def fetch(version: ModelVersion) -> Path:
 
 def listing(name: str | None = None) -> list[dict[str, Any]]:
     """Every version of every model, or of one."""
-    if is_embedded() and not (home() / "mlflow.db").exists() and name is None:
+    if is_embedded() and not embedded.database().exists() and name is None:
         return []
     client = connect()
     with explained():
@@ -189,5 +211,5 @@ def _latest(client: MlflowClient, name: str) -> ModelVersion:
     if not versions:
         names = [model.name for model in client.search_registered_models() if model.name != name]
         hint = suggest(name, names) if names else "It holds no model."
-        raise UserError(f"There is no model {name} in MLflow at {without_credentials(tracking_uri())}. {hint}")
+        raise UserError(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
     return max(versions, key=lambda version: int(version.version))

@@ -12,10 +12,11 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from PIL import Image
 
-from ..config import home
 from ..errors import Stopped, UserError
-from ..patience import allowed
+from ..lease import Lease, LeaseLost
+from ..patience import allowed, patient
 from ..training.events import Event
+from . import embedded
 from .store import Away, explained, is_embedded, is_missing
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,14 @@ T = TypeVar("T")
 class Run:
     """Takes up the run `run_id` where this MLflow has it. Otherwise `id` is empty until `begin` makes a new one.
 
-    `add` and `note` never fail. The other methods wait up to `wait_seconds` for a server that is away.
+    `add` and `note` do not wait for a server that is away; the other methods wait up to `wait_seconds`. Once `lease`
+    is lost, nothing more is sent.
     """
 
-    def __init__(self, client: MlflowClient, run_id: str | None, wait_seconds: float = WAIT_SECONDS) -> None:
-        self.client, self.id, self.wait_seconds = client, "", min(wait_seconds, allowed())
+    def __init__(
+        self, client: MlflowClient, run_id: str | None, lease: Lease | None = None, wait_seconds: float = WAIT_SECONDS
+    ) -> None:
+        self.client, self.id, self.lease, self.wait_seconds = client, "", lease, min(wait_seconds, allowed())
         self._metrics: list[Metric] = []
         self._pictures: list[Event] = []
         self._notes: dict[str, Any] = {}
@@ -40,10 +44,15 @@ class Run:
         if run_id and self.persist(lambda: self._is_active(run_id)):
             self.id = run_id
 
+    def check_lease(self) -> None:
+        if self.lease:
+            self.lease.check()
+
     def persist(self, action: Callable[[], T]) -> T:
         """`action` must be safe to repeat."""
         until, is_told = time.monotonic() + self.wait_seconds, False
         while True:
+            self.check_lease()
             try:
                 with explained():
                     return action()
@@ -82,7 +91,7 @@ class Run:
             yield
         except BaseException as error:
             self.wait_seconds = 0
-            with contextlib.suppress(UserError):  # the first error is the one to tell
+            with contextlib.suppress(UserError, LeaseLost), patient(0):  # the first error is the one to tell
                 self.end("KILLED" if isinstance(error, Stopped | KeyboardInterrupt) else "FAILED")
             raise
 
@@ -95,9 +104,12 @@ class Run:
                 self._metrics.append(Metric(key, value, int(time.time() * 1000), event.step))
         if event.picture is not None:
             self._pictures.append(event)
-        if (self._metrics or self._pictures) and time.monotonic() >= self._next_flush:
+        if time.monotonic() >= self._next_flush:
+            self.check_lease()
             try:
                 self._flush()
+            except LeaseLost:
+                raise
             except Exception:  # pictures go to an artifact store, whose client has errors of its own
                 log.warning("MLflow does not answer. Its metrics are kept, and will be sent again.")
                 self._next_flush = time.monotonic() + 6 * SECONDS_BETWEEN_FLUSHES
@@ -137,6 +149,7 @@ class Run:
         for key in known.data.metrics:
             self._logged[key] = max(metric.step for metric in client.get_metric_history(self.id, key))
         new = [Param(key, str(value)) for key, value in params.items() if key not in known.data.params]
+        self.check_lease()
         client.log_batch(self.id, params=new)
 
     def _flush(self) -> None:
@@ -145,6 +158,7 @@ class Run:
         while self._pictures:
             step, picture = self._pictures[0].step, self._pictures[0].picture
             assert picture is not None
+            self.check_lease()
             self.client.log_image(self.id, Image.fromarray(picture), f"samples/step-{step:07d}.png")
             del self._pictures[0]
         self._next_flush = time.monotonic() + SECONDS_BETWEEN_FLUSHES
@@ -159,7 +173,7 @@ def _experiment(client: MlflowClient) -> str:
     if (experiment := client.get_experiment_by_name(name)) is not None:
         return experiment.experiment_id
     try:
-        return client.create_experiment(name, (home() / "artifacts").as_uri() if is_embedded() else None)
+        return client.create_experiment(name, embedded.artifacts().as_uri() if is_embedded() else None)
     except MlflowException:
         if (experiment := client.get_experiment_by_name(name)) is None:  # unless another job was quicker
             raise

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..storage import PARTIAL, explained, is_local, open_url, write_whole
+from ..lease import Lease
+from ..storage import list_folder, read_if_there
 from .events import Event
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 KEEP = 3
-_NAME = re.compile(r"step-(\d+)-([0-9a-f]{16})\.safetensors$")
+_NAME = re.compile(r"step-(\d+)-([0-9a-f]{16})\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -29,33 +29,31 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self._fs, self._folder = open_url(url)
+    """Anyone may read them. Saving takes the lease."""
+
+    def __init__(self, url: str, lease: Lease | None = None) -> None:
+        self.url, self._lease = url, lease
+        self._damaged: set[str] = set()
 
     def newest_step(self) -> int:
         """0 if there is none. Reads no checkpoint, and needs no PyTorch."""
         return max((step for step, _, _ in self._files()), default=0)
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Deletes only older ones: those that were found damaged, and those beyond the newest few."""
         import safetensors.torch
 
         from ..models.store import portable
 
         described = {"format": FORMAT, "events": [(event.step, event.metrics) for event in checkpoint.events]}
         data = safetensors.torch.save(portable(checkpoint.state), {"frameloom": json.dumps(described)})
-        path = f"{self._folder}/step-{checkpoint.step:09d}-{_checksum(data)}.safetensors"
-        with explained(self.url):
-            write_whole(self._fs, path, data)
-            # Files at this step or beyond are damaged ones that the run fell back from.
-            others = [(step, other) for step, _, other in self._files() if other != path]
-            kept = [other for step, other in others if step < checkpoint.step][: KEEP - 1]
-            for _, other in others:
-                if other not in kept:
-                    self._fs.rm_file(other)
-            if is_local(self.url):  # what a killed run was writing
-                for partial in Path(self._folder).glob(f".*{PARTIAL}"):
-                    partial.unlink(missing_ok=True)
+        assert self._lease, "saving takes the lease"
+        self._lease.write(f"{self.url}/step-{checkpoint.step:09d}-{_checksum(data)}.safetensors", data)
+        older = [path for step, _, path in self._files() if step < checkpoint.step]
+        kept = [path for path in older if path not in self._damaged][: KEEP - 1]
+        for path in older:
+            if path not in kept and not self._lease.remove(path):
+                break
 
     def load(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest one that is whole."""
@@ -63,9 +61,9 @@ class Checkpoints:
 
         files = self._files()
         for step, checksum, path in files:
-            with explained(self.url):
-                data = self._fs.cat_file(path)
+            data = read_if_there(path) or b""
             if _checksum(data) != checksum:
+                self._damaged.add(path)
                 warn(f"The checkpoint of step {step} is damaged, and is passed over: {path}")
                 continue
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
@@ -80,9 +78,8 @@ class Checkpoints:
 
     def _files(self) -> list[tuple[int, str, str]]:
         """Step, checksum and path, newest first."""
-        with explained(self.url):
-            paths = self._fs.find(self._folder, maxdepth=1)
-        return sorted(((int(m[1]), m[2], path) for path in paths if (m := _NAME.search(path))), reverse=True)
+        found = filter(None, map(_NAME.fullmatch, list_folder(self.url)))
+        return sorted(((int(name[1]), name[2], f"{self.url}/{name[0]}") for name in found), reverse=True)
 
 
 def _checksum(data: bytes) -> str:

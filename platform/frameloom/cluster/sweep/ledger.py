@@ -1,13 +1,12 @@
 """A sweep's trials as they start, report and end, kept in storage and as nested MLflow runs."""
 
-import contextlib
 import logging
 from dataclasses import asdict, replace
 
 from ...errors import UserError
 from ...fields import with_fields
+from ...lease import Lease
 from ...models.spec import TrainConfig
-from ...storage import explained, open_url
 from ...tracking.runs import Run
 from ...training.events import Event
 from ..record import Record, write_record
@@ -27,8 +26,8 @@ RUN_STATUS = {
 
 
 class Ledger:
-    def __init__(self, request: Request, space: Space, folder: str, record: Record, parent: Run, wanted: int) -> None:
-        self.request, self.space, self.folder, self.wanted = request, space, folder, wanted
+    def __init__(self, request: Request, space: Space, lease: Lease, record: Record, parent: Run, wanted: int) -> None:
+        self.request, self.space, self.lease, self.wanted = request, space, lease, wanted
         self._record, self._parent = record, parent
         self._runs: dict[int, Run] = {}
         self.trials = [Trial(**stored) for stored in record.progress.get("trials", [])]
@@ -45,11 +44,11 @@ class Ledger:
         return with_fields(self.request.config, trial.params)
 
     def folder_of(self, trial: Trial) -> str:
-        return f"{self.folder}/trials/{trial.number}"
+        return f"{self.lease.url}/trials/{trial.number}"
 
     def run_of(self, trial: Trial) -> Run:
         if trial.number not in self._runs:
-            self._runs[trial.number] = Run(self._parent.client, trial.run_id, self._parent.wait_seconds)
+            self._runs[trial.number] = Run(self._parent.client, trial.run_id, self.lease, self._parent.wait_seconds)
         return self._runs[trial.number]
 
     def start(self) -> Trial | None:
@@ -104,9 +103,7 @@ class Ledger:
         self.save()
         for other in self.trials:
             if other.ended and other is not self.best and (other is trial or other.status == "completed"):
-                fs, path = open_url(self.folder_of(other))
-                with explained(self.folder), contextlib.suppress(FileNotFoundError):
-                    fs.rm(path, recursive=True)
+                self.lease.remove(self.folder_of(other))
         if trial.ended:
             outcome = cause or f"{self.request.config.objective().metric} {trial.score:.4g}"
             log.info("Trial %d %s at step %d: %s", trial.number, status, trial.step, outcome)
@@ -118,4 +115,4 @@ class Ledger:
 
     def save(self) -> None:
         progress = {"trials": [asdict(trial) for trial in self.trials]}
-        write_record(self.folder, replace(self._record, run_id=self._parent.id, progress=progress))
+        write_record(self.lease, replace(self._record, run_id=self._parent.id, progress=progress))

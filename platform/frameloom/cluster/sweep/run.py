@@ -38,24 +38,28 @@ class Swept:
     """The share of all the trials' steps that pruning left out."""
 
 
-def sweep(request: Request, space: Space, num_trials: int, at_once: int | None = None) -> Swept:
-    folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
+def check(request: Request, space: Space, dataset: Dataset) -> tuple[Dataset, Record]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the sweep's data and record."""
     if request.workers and request.workers.least != request.workers.most:
         raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
     searched = {f"search.{name}": values for name, values in describe_space(space).items()}
-    with working_on(folder, dataset):
-        if record := read_record(folder):
-            dataset = version_in_use(dataset, request.data, record)
-            request.refuse_changes(record.settings, request.settings(dataset) | searched)
-        record = record or Record(request.settings(dataset) | searched, dataset.url)
-        request.check(dataset)
-        try:
-            dataset.clips(request.config.validation().clips, "val")
-        except UserError as error:
-            raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
+    if record := read_record(folder_of("sweeps", request.name, request.storage)):
+        dataset = version_in_use(dataset, request.data, record)
+        request.refuse_changes(record.settings, request.settings(dataset) | searched)
+    request.check(dataset)
+    try:
+        dataset.clips(request.config.validation().clips, "val")
+    except UserError as error:
+        raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
+    return dataset, record or Record(request.settings(dataset) | searched, dataset.url)
 
-        parent = Run(store.connect(), record.run_id, wait_seconds=allowed())
-        ledger = Ledger(request, space, folder, record, parent, num_trials)
+
+def sweep(request: Request, space: Space, num_trials: int, at_once: int | None = None) -> Swept:
+    folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
+    with working_on(folder, dataset) as lease:
+        dataset, record = check(request, space, dataset)
+        parent = Run(store.connect(), record.run_id, lease, allowed())
+        ledger = Ledger(request, space, lease, record, parent, num_trials)
         with parent.ended_by_errors():
             ledger.stop_running()  # those of a command that was killed
             if ledger.left:
@@ -78,7 +82,7 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
     began_from = parent.tags().get("base") if parent.id else None
     base, base_tag = replace(request, init_from=began_from or request.init_from).base()
     with connect() as cluster:
-        require_shared(cluster, dataset, ledger.folder)
+        require_shared(cluster, dataset, ledger.lease.url)
         # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.
         room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus) * (not cluster.spare_gpus))
         at_once = min(ledger.left, at_once or max(1, room // workers))
@@ -92,6 +96,7 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
                 config,
                 dataset.pinned,
                 ledger.folder_of(trial),
+                ledger.lease,
                 placement,
                 steps,
                 base=base_ref,
@@ -125,6 +130,7 @@ def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
     )
 
     written, config_file = replace(request, config=config).as_yaml(), home() / "sweeps" / request.name / "best.yaml"
+    ledger.lease.check()
     with explained(config_file):
         write_whole(*open_url(config_file), written.encode())
     parent.attach("best.yaml", written)

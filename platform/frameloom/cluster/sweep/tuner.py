@@ -45,7 +45,7 @@ def run_trials(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         contextlib.redirect_stdout(io.StringIO()),  # Tune prints even when told not to
-        ray_storage(ledger.folder, multi_node=placement.multi_node) as (path, filesystem),
+        ray_storage(ledger.lease.scratch(), multi_node=placement.multi_node) as (path, filesystem),
         Progress("trials", ledger.left + sum(trial.ended for trial in ledger.trials)) as progress,
     ):
         listener = _Listener(ledger, progress)
