@@ -166,7 +166,8 @@ def test_an_animation_keeps_its_length(interpolate, tmp_path, name, delays):
     first, *rest = map(Image.fromarray, pan(6, 16, 16))
     first.save(source := tmp_path / name, save_all=True, append_images=rest, duration=delays)
     assert interpolate(source, tmp_path / "out.mp4", model="tiny")["seconds"] == 2.5
-    assert duration(tmp_path / "out.mp4") == pytest.approx(2.5, abs=0.001)
+    interpolate(tmp_path / "out.mp4", tmp_path / "again.mp4", model="tiny")
+    assert [duration(tmp_path / out) for out in ("out.mp4", "again.mp4")] == pytest.approx([2.5, 2.5], abs=0.001)
     with open_video(source) as video:
         assert video.rate >= 2
         assert len(list(video.frames(fps=50))) == 125

@@ -112,12 +112,13 @@ def _rgb_route(video: Video, out: str, retiming: Retiming) -> _Route:
 def _yuv_route(video: Video, out: str, retiming: Retiming, *, takes_yuv: bool, crf: int, mute: bool) -> _Route:
     pictures = video.pictures()
     _, first = head = next(pictures)
-    encodable, aspect = Encodable(first), Fraction(1)
+    encodable, aspect, may_rest = Encodable(first), Fraction(1), video.end is not None
     if isinstance(video, VideoFile):
         aspect = video.pixel_aspect
+        may_rest |= 0 < video.stream.frames < (video.length or 0) - 1
         if video.container.streams.subtitles:
             log.warning("The subtitles of %s are not carried over.", video.path)
-    options = Mp4Options(crf, aspect, None if mute else sound_of(video, retiming.slow), b_frames=video.end is None)
+    options = Mp4Options(crf, aspect, None if mute else sound_of(video, retiming.slow), b_frames=not may_rest)
 
     @contextmanager
     def writer() -> Iterator[Callable[[Any, Fraction, Fraction], None]]:
