@@ -119,7 +119,8 @@ def test_a_wrong_model_name_is_explained(there, uri, message, capsys):
 
 
 def test_more_steps_on_other_workers_extend_the_same_run(trained, there):
-    arguments = [*trained.arguments, "--steps", "26", "--workers", "1"]
+    arguments = [*trained.arguments, "--steps", "26"]
+    arguments[arguments.index("--workers") + 1] = "1"
     longer = run_json([*FRAMELOOM, *arguments], env=clean_environment(trained.folder / ".frameloom"))
     assert [longer[key] for key in ("model", "run_id", "resumed_from", "step")] == [
         "models:/first/2",
