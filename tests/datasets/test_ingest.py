@@ -99,6 +99,19 @@ def test_a_mixed_tree(tmp_path):
     assert shard(tree, tree / "dataset", recipe).dataset.version == dataset.version
 
 
+def test_frames_in_no_settled_order_or_known_format_are_refused(tmp_path):
+    for camera in (0, 1):
+        save_frames(tmp_path / "in/named", numbered(3), f"{{:04}}_cam{camera}.png")
+        save_frames(tmp_path / "in/unnamed", numbered(3), f"{{:04}}_{camera}.png")
+    (tmp_path / "in/render").mkdir()
+    for number in (1, 2):
+        (tmp_path / f"in/render/{number}.exr").write_bytes(b"v/1\x01")
+    dataset = shard(tmp_path / "in", tmp_path / "d", Recipe(size=32)).dataset
+    assert [source.name for source in dataset.sources] == ["named/#_cam0", "named/#_cam1"]
+    reasons = {each["source"]: each["reason"] for each in dataset.manifest.rejected}
+    assert "EXR" in reasons["render"] and "order" in reasons["unnamed"]
+
+
 def test_no_clip_spans_a_cut_and_every_frame_is_kept(tmp_path):
     levels = (30, 120, 220)
     shots = [(scene(seed, 20) // 16 + level) for seed, level in enumerate(levels)]

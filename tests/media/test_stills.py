@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from frameloom.media.names import sequences
 from frameloom.media.reader import Unusable, open_strip, open_video, read_image
 from support.footage import colour_error, encode, number_of, numbered, save_frames
 
@@ -74,10 +73,12 @@ def test_a_folder_is_read_in_numeric_order_without_its_clutter(tmp_path):
     assert numbers(tmp_path) == list(range(12))
 
 
-def test_runs_of_frames():
-    assert sequences(["b.png", "a.png"]) == {"*": ["a.png", "b.png"]}
-    assert sequences(["2.png", "1.jpg", "10.jpeg"]) == {"#": ["1.jpg", "2.png", "10.jpeg"]}
-    assert set(sequences(["1.jpg", "1.png", "2.jpg", "2.png"])) == {"#.jpg", "#.png"}
+@pytest.mark.parametrize(("ending", "pixels"), [("exr", "gbrpf32le"), ("dpx", "gbrp10le")])
+def test_frames_in_an_unsupported_format_are_named(tmp_path, ending, pixels):
+    encode(tmp_path / f"%d.{ending}", numbered(2), f"-pix_fmt {pixels}")
+    with pytest.raises(Unusable, match=f"{ending.upper()} pictures are not supported"):
+        numbers(tmp_path)
+    assert numbers(save_frames(tmp_path, numbered(2))) == [0, 1]
 
 
 def test_two_runs_in_one_folder_are_ambiguous(tmp_path):

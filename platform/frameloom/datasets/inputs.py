@@ -14,7 +14,15 @@ import xxhash
 from PIL import Image
 
 from ..errors import UserError
-from ..media.names import PICTURE_FORMATS, PICTURE_SUFFIXES, in_order, sequences, suffix
+from ..media.names import (
+    PICTURE_FORMATS,
+    PICTURE_SUFFIXES,
+    UNSUPPORTED_SUFFIXES,
+    Unordered,
+    in_order,
+    sequences,
+    suffix,
+)
 from ..storage import is_local
 from .listing import Listing
 from .recipe import Recipe
@@ -35,7 +43,7 @@ SIDECARS = {".txt": "caption", ".cls": "label", ".json": "metadata"}  # and the 
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
 STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
 
-Reader = Literal["video", "maybe-video", "frames", "strip", "array", "tar", "human36m", "generated"]
+Reader = Literal["video", "maybe-video", "frames", "unordered", "strip", "array", "tar", "human36m", "generated"]
 
 
 class Input(NamedTuple):
@@ -91,7 +99,7 @@ def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
     pictures, with_videos = defaultdict(list), set()
     for path in paths:
         ending, (folder, _, name) = suffix(path), path.rpartition("/")
-        if ending in PICTURE_SUFFIXES:
+        if ending in PICTURE_SUFFIXES or (ending in UNSUPPORTED_SUFFIXES and ending not in VIDEO_SUFFIXES):
             pictures[folder].append(name)
         elif recipe.layout != "auto":
             continue
@@ -106,18 +114,27 @@ def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
             yield path, "maybe-video", [path]
 
     with ThreadPoolExecutor(16) as pool:
-        firsts = [_joined(folder, next(iter(sequences(names).values()))[0]) for folder, names in pictures.items()]
+        runs_in = {folder: _runs(names) for folder, names in pictures.items()}
+        firsts = [_joined(folder, next(iter(runs.values()))[0]) for folder, runs in runs_in.items()]
         kinds = (map if is_local(listing.root) else pool.map)(lambda path: _kind_of(listing, path, recipe), firsts)
         for (folder, names), kind in zip(pictures.items(), kinds, strict=True):
             if kind != "frames":
                 yield from ((_joined(folder, name), kind, [_joined(folder, name)]) for name in names)
             elif folder not in with_videos:  # beside videos, pictures are thumbnails or a camera's photos
-                runs = sequences(names)
+                runs = runs_in[folder]
                 for pattern, run in runs.items():
                     # Pictures with no numbers are posters and logos, unless there is nothing else.
                     if pattern != "*" or recipe.layout == "frames" or (len(pictures) == 1 and not with_videos):
                         name = _joined(folder, pattern) if len(runs) > 1 else folder or listing.root.rpartition("/")[2]
-                        yield name, "frames", [_joined(folder, file) for file in run]
+                        yield name, "frames" if pattern else "unordered", [_joined(folder, file) for file in run]
+
+
+def _runs(names: list[str]) -> dict[str, list[str]]:
+    """By pattern. Pictures whose order is not settled have none."""
+    try:
+        return sequences(names)
+    except Unordered:
+        return {"": sorted(names)}
 
 
 def _joined(folder: str, name: str) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..media.limits import Unusable
-from ..media.reader import Video, open_frames, open_strip, open_video
+from ..media.names import UNORDERED
+from ..media.reader import Unusable, Video, open_frames, open_strip, open_video
 from ..media.stills import ASSUMED_RATE, Stills
 from ..media.video import resample
 from .arrays import HUMAN36M_RATE, read_array, read_human36m
@@ -65,6 +66,8 @@ def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Ope
     match request.reader:
         case "frames":
             return _pictures(open_frames(name, request.files), request, recipe)
+        case "unordered":
+            raise Unusable(name, UNORDERED)
         case "strip":
             return _pictures(open_strip(path), request, recipe)
         case "array":

@@ -1,16 +1,49 @@
 """What a file's name says: whether it is a picture, and its place among a folder's frames."""
 
+import itertools
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 PICTURE_SUFFIXES = {
     ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pnm", ".tga", ".jp2",
 }  # fmt: skip
+# Frames that are refused by the name of their format.
+UNSUPPORTED_SUFFIXES = {".exr", ".dpx", ".dng", ".jxl", ".heic"}
 # Named, because some of Pillow's other readers start programs.
 PICTURE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "AVIF", "PPM", "JPEG2000", "TGA")
+UNORDERED = (
+    "the names of its pictures do not settle their order; "
+    "give each video its own folder, and each frame one number, as in 0001.png"
+)
+
 _NUMBER = re.compile(r"([0-9]+)")
+_VIDEO_WORDS = ("cam", "camera", "view", "clip", "video", "vid", "take", "scene", "seq", "episode", "channel")
+_VIDEO_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_VIDEO_WORDS)})[-_ ]?$")
+_FRAME_WORD = re.compile(r"(?<![a-z])(?:frame|f|t|step|im|img|image)[-_ ]?$")
+_DATE = r"(?:19|20)\d\d(?:[-_.]\d\d[-_.]\d\d|[01]\d[0-3]\d)(?!\d)"
+_TIME = "|".join(rf"\d\d?{first}\d\d?{second}\d+" for first, second in ("--", "__", "::", "hm"))
+# What counts as one number: a date or time, a video's number, or a signed number with its decimals.
+_FIELD = re.compile(
+    rf"((?:{_DATE}|{_TIME})(?:[-_.: thms]\d+)*"
+    rf"|(?:{'|'.join(f'(?<={word})' for word in _VIDEO_WORDS)})\d+|(?:(?<![^_=])-)?\d+(?:\.\d+)*)",
+    re.ASCII,
+)
+
+
+class Unordered(Exception):
+    """The names allow several orders, or none."""
+
+
+class _Frame(NamedTuple):
+    name: str
+    texts: list[str]
+    """What stands before each field, and after the last."""
+    fields: list[str]
 
 
 def suffix(name: str) -> str:
@@ -27,19 +60,149 @@ def in_order(name: str) -> tuple[tuple[str | int, ...], str]:
 
 
 def sequences(names: Iterable[str]) -> dict[str, list[str]]:
-    """One folder's pictures as runs of frames, by pattern, such as `img_#`.
+    """One folder's pictures as runs of frames, by pattern, such as `img_#` or `#_cam0`. Raises `Unordered`.
 
     Pictures that follow no pattern, such as a cover, are left out where there is a run, and otherwise are the run.
     """
-    pictures = sorted(
-        (name for name in names if suffix(name) in PICTURE_SUFFIXES and not is_hidden(name)), key=in_order
-    )
-    runs = defaultdict(list)
-    for name in pictures:
-        runs[_NUMBER.sub("#", name.rpartition(".")[0].casefold())].append(name)
-    for pattern, run in list(runs.items()):
-        if len({name.rpartition(".")[0] for name in run}) < len(run):  # 1.jpg and 1.png are two runs
-            for name in runs.pop(pattern):
-                runs[pattern + suffix(name)].append(name)
-    numbered = {pattern: run for pattern, run in runs.items() if len(run) > 1}
-    return numbered or ({"*": pictures} if pictures else {})
+    visible = sorted((name for name in names if not is_hidden(name)), key=in_order)
+    pictures = [name for name in visible if suffix(name) in PICTURE_SUFFIXES]
+    pictures = pictures or [name for name in visible if suffix(name) in UNSUPPORTED_SUFFIXES]
+    groups = defaultdict(list)
+    for name, stem in zip(pictures, _without_hashes([_stem(name) for name in pictures]), strict=True):
+        parts = _FIELD.split(stem)
+        groups["#".join(parts[::2]), len(parts)].append(_Frame(name, parts[::2], parts[1::2]))
+
+    strays = {frames[0].name for frames in groups.values() if len(frames) == 1 and frames[0].fields}
+    numbered = [frame.name for frames in groups.values() for frame in frames if frame.fields]
+    mostly_strays = 2 * len(strays) > len(numbered)
+    # A counter with a caption, as in `7 a cat.png`, or with a remark on some frames, as in `7_key.png`.
+    if strays and len(run := _by_leading_number(numbered)) > 1:
+        patterns = sum(len(frames) > 1 and bool(frames[0].fields) for frames in groups.values())
+        if mostly_strays or (patterns == 1 and not strays & {run[0], run[-1]}):
+            return {"#": run}
+
+    runs = {}
+    for frames in groups.values():
+        has_twins = len({_stem(frame.name) for frame in frames}) < len(frames)  # 1.jpg and 1.png are two runs
+        for ending, alike in _grouped(frames, lambda frame: suffix(frame.name) * has_twins).items():  # noqa: B023
+            runs |= {pattern + ending: run for pattern, run in _runs(alike).items() if len(run) > 1}
+    if mostly_strays and len(strays) > 1:
+        raise Unordered
+    return runs or ({"*": pictures} if pictures else {})
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0].casefold()
+
+
+def _without_hashes(stems: list[str]) -> list[str]:
+    """A hash is known by its fellows: one alone may look like a number or a word."""
+    split = [re.split(r"([\W_]+)", stem) for stem in stems]
+    places = defaultdict(list)
+    for words in split:
+        for at, word in enumerate(words):
+            if re.fullmatch("[0-9a-f]{4,}", word):
+                places[at, len(word)].append(words)
+    for (at, _), holders in places.items():
+        values = {words[at] for words in holders}
+        if 2 * len(values) > len(holders) and len({tuple(map(str.isdigit, value)) for value in values}) > 2:
+            for words in holders:
+                words[at] = "*"
+    return ["".join(words) for words in split]
+
+
+def _by_leading_number(names: list[str]) -> list[str]:
+    """Empty unless the names first differ in a whole number, which is another in each."""
+    start = len(os.path.commonprefix([_stem(name) for name in names]).rstrip("0123456789."))
+    found = [re.match(r"\.?([0-9]+)(?![0-9a-z]|\.[0-9])", _stem(name)[start:]) for name in names]
+    by_number = {int(match[1]): name for match, name in zip(found, names, strict=True) if match}
+    return [by_number[number] for number in sorted(by_number)] if len(by_number) == len(names) else []
+
+
+def _grouped(frames: list[_Frame], key: Callable[[_Frame], str]) -> dict[str, list[_Frame]]:
+    groups = defaultdict(list)
+    for frame in frames:
+        groups[key(frame)].append(frame)
+    return groups
+
+
+def _runs(frames: list[_Frame], labels: Sequence[int] = ()) -> dict[str, list[str]]:
+    """Frames of one pattern. The fields at `labels` tell videos apart, and stay in the pattern."""
+    texts = frames[0].texts
+
+    def pattern(frame: _Frame, kept: Sequence[int]) -> str:
+        return texts[0] + "".join((f if at in kept else "#") + texts[at + 1] for at, f in enumerate(frame.fields))
+
+    def split(more: list[int]) -> dict[str, list[str]]:
+        videos = _grouped(frames, lambda frame: pattern(frame, more)).values()
+        return {name: run for video in videos for name, run in _runs(video, [*labels, *more]).items()}
+
+    columns = dict(enumerate(zip(*(frame.fields for frame in frames), strict=True)))
+    counts = {at: count for at, column in columns.items() if (count := len(set(column))) > 1}
+    repeating = [at for at, count in counts.items() if count < len(frames)]
+    named = [at for at in repeating if _VIDEO_WORD.search(texts[at])]
+    if 0 < len(named) < len(counts):
+        return split(named)
+    if len(repeating) == len(counts) > 1:  # a grid, in which only the last number can be trusted to count frames
+        *earlier, last = counts
+        if _FRAME_WORD.search(texts[last]):
+            return split(earlier)
+        widths = {at: max(map(len, columns[at])) for at in counts}
+        if any(counts[at] > counts[last] or widths[at] > widths[last] for at in earlier):
+            raise Unordered
+        if all(texts[at][-1:].isalpha() for at in earlier):
+            return split(earlier)
+    order = _order([_values(columns[at]) for at in counts], len(frames))
+    return {pattern(frames[0], labels): [frames[at].name for at in order]}
+
+
+def _order(columns: list[list[Fraction]], count: int) -> list[int]:
+    """By the numbers from left to right. If one of them runs against that order, by the one that counts steadily."""
+    rows = [tuple(column[at] for column in columns) for at in range(count)]
+    if len(set(rows)) < count:  # 1.png and 01.png
+        raise Unordered
+    plain = sorted(range(count), key=rows.__getitem__)
+    orders = [(column, sorted(plain, key=column.__getitem__)) for column in columns]
+    if all(order == plain for column, order in orders if len(set(column)) == count):
+        return plain
+    counters = [order for column, order in orders if set(_steps(column)) == {1}]
+    counters = counters or [order for column, order in orders if _is_steady(column)]
+    if not counters or any(order != counters[0] for order in counters):
+        raise Unordered
+    return counters[0]
+
+
+def _values(column: Sequence[str]) -> list[Fraction]:
+    """Numbers that sort as the fields do. The 85 in 1.85 may be decimals, which precede 1.9, or a count."""
+    signed = not all(field.startswith("-") for field in column)  # or else it is a dash
+    width = max(len(part) for field in column for part in _NUMBER.findall(field))
+
+    def value(field: str, pad_last: Callable[[str, int, str], str]) -> Fraction:
+        whole, *rest = _NUMBER.findall(field)
+        digits = [part.zfill(width) for part in rest[:-1]] + [pad_last(part, width, "0") for part in rest[-1:]]
+        return Fraction(f"{'-' * (signed and field[0] == '-')}{whole}.{''.join(digits)}0")
+
+    counted = [value(field, str.rjust) for field in column]
+    if not (lasts := [match[1] for field in column if (match := re.search(r"\.([0-9]+)$", field))]):
+        return counted
+    decimal = [value(field, str.ljust if "." in field else str.rjust) for field in column]
+    ranks = [sorted(range(len(column)), key=values.__getitem__) for values in (decimal, counted)]
+    # Counts of varying width have no leading zeros, and such decimals have no trailing ones.
+    if ranks[0] == ranks[1] or any(re.fullmatch("0.*[1-9]", last) for last in lasts):
+        return decimal
+    if any(re.fullmatch("[1-9].*0", last) for last in lasts):
+        return counted
+    steady = [values for values in (decimal, counted) if _is_steady(values)]
+    if len(steady) != 1:
+        raise Unordered
+    return steady[0]
+
+
+def _steps(values: list[Fraction]) -> list[Fraction]:
+    return [b - a for a, b in itertools.pairwise(sorted(set(values)))]
+
+
+def _is_steady(values: list[Fraction]) -> bool:
+    """Even steps, but for jitter or a dropped frame."""
+    steps = _steps(values)
+    return bool(steps) and max(steps) <= 2 * min(steps)

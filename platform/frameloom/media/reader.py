@@ -10,7 +10,7 @@ import numpy as np
 from .container import open_container
 from .decode import VideoFile
 from .limits import PathLike, Unusable
-from .names import sequences, suffix
+from .names import UNORDERED, Unordered, sequences, suffix
 from .stills import Stills, is_picture, read_animation, read_picture, read_strip
 from .video import Fit, Size, Video
 
@@ -60,6 +60,8 @@ def _frame_files(folder: Path) -> list[Path]:
         runs = sequences(entry.name for entry in folder.iterdir() if not entry.is_dir())
     except OSError as error:
         raise Unusable(folder, f"unreadable: {error.strerror}") from None
+    except Unordered:
+        raise Unusable(folder, UNORDERED) from None
     if not runs:
         raise Unusable(folder, "a folder with no pictures in it")
     if len(runs) > 1:

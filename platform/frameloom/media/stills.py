@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import itertools
+import os
 import statistics
 import warnings
 from collections.abc import Iterable, Iterator
@@ -17,7 +18,7 @@ from ..errors import UserError
 from . import colour
 from .container import open_file
 from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
-from .names import PICTURE_FORMATS
+from .names import PICTURE_FORMATS, UNSUPPORTED_SUFFIXES, suffix
 from .video import Video
 
 ASSUMED_RATE = Fraction(25)
@@ -53,6 +54,10 @@ class Stills(Video):
 def _opened(path: PathLike) -> Iterator[Image.Image]:
     with open_file(path) as file:
         try:
+            ending = suffix(os.fspath(path))
+            # By name, because a raw photo would open as the TIFF of its thumbnail.
+            if ending in UNSUPPORTED_SUFFIXES and not file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG")):
+                raise Unusable(path, f"{ending[1:].upper()} pictures are not supported; export them as PNG or JPEG")
             with warnings.catch_warnings(action="ignore"):  # of large sizes, which have their own check
                 image = Image.open(file, formats=PICTURE_FORMATS)
             check_size(path, *image.size)
