@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import logging
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -15,18 +16,27 @@ from .spec import Preset, TrainConfig
 
 ENTRY_POINTS = "frameloom.models"
 HERE = Path(__file__).parent
+log = logging.getLogger(__name__)
 
 
 @functools.cache
 def presets(family: str | None = None) -> dict[str, Preset]:
     """All of them, or one family's without importing the others."""
-    modules = {
-        path.parent.name: f"{__package__}.{path.parent.name}.presets" for path in sorted(HERE.glob("*/presets.py"))
-    }
-    if family not in modules:
-        modules |= {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
-    wanted = [importlib.import_module(module) for name, module in modules.items() if family in (None, name)]
-    return {name: preset for module in wanted for name, preset in module.PRESETS.items()}
+    found: dict[str, Preset] = {}
+    for name in sorted(path.parent.name for path in HERE.glob("*/presets.py")):
+        if family in (None, name):
+            found |= importlib.import_module(f"{__package__}.{name}.presets").PRESETS
+    if family and found:
+        return found
+    for point in entry_points(group=ENTRY_POINTS):
+        try:
+            found |= importlib.import_module(point.module).PRESETS if family in (None, point.name) else {}
+        except Exception as error:  # another package's code may raise anything
+            problem = f"The plug-in {point.name} ({point.module}) cannot be loaded: {type(error).__name__}: {error}"
+            if family:
+                raise UserError(problem) from error
+            log.warning("%s", problem)
+    return found
 
 
 def preset(name: str) -> TrainConfig:
