@@ -11,11 +11,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+MOST_SHRINK = 64
+"""In one antialiased pass. CUDA's kernel runs out of shared memory at about 94 times."""
+
 
 def resize(maps: Tensor, size: Sequence[int], *, antialias: bool = False) -> Tensor:
     """Bilinear. `size` is height and width."""
     if tuple(maps.shape[-2:]) == tuple(size):
         return maps
+    sides = list(zip(maps.shape[-2:], size, strict=True))
+    if antialias and any(have > MOST_SHRINK * want for have, want in sides):
+        maps = resize(maps, [min(have, 16 * want) for have, want in sides], antialias=True)
     if maps.is_cpu and not antialias and not maps.requires_grad and size[0] >= max(64, 2 * maps.shape[2]):
         # Only the kernel for channels-last is vectorised, so whole rows pose as channels. That is twice as quick.
         rows = resize(maps, (maps.shape[2], size[1])).reshape(-1, maps.shape[2], 1, size[1]).movedim(3, 1)
