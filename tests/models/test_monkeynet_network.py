@@ -42,6 +42,11 @@ def test_the_published_schedules_in_steps(name, steps, drop):
     assert [stage.updates[0].schedule(step / steps) for step in (drop - 1, drop)] == [1, 0.1]
 
 
+@pytest.mark.parametrize(("name", "steps"), [("shapes", 100), ("bair", 20_000), ("vox", 2000)])
+def test_the_predictor_trains_on_as_many_videos_as_the_authors(name, steps):
+    assert len(timeline(preset(f"monkeynet-{name}"))[1][1]) == steps
+
+
 def test_the_critics_sizes():
     with torch.device("meta"):
         outputs = preset("monkeynet-shapes").build().critic(torch.empty(1, 7, 64, 64))

@@ -54,7 +54,6 @@ def test_the_papers_sizes(name):
 
 def test_losses_and_gradients_equal_the_plain_form():
     model = model_of("videoae-tiny", 0.1)
-    model.scene.eval()
     ours, plain = model.losses(CLIPS, "scene", draws()).objectives, plain_losses(model, CLIPS, draws().uniform(3))
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(gradients(model, ours), gradients(model, plain), atol=1e-6, rtol=1e-4)

@@ -49,9 +49,10 @@ def plain_encode(encoder, pictures):
 
 
 def plain_losses(model, clips, shares):
-    """One frame at a time, with the encoder in evaluation mode."""
+    """One frame at a time. As in the authors' code, first frames are encoded as one batch, the rest as another."""
     scene, frames = model.scene, clips.unbind(1)
-    volumes = [plain_encode(scene.encoder, frame) for frame in frames]
+    volumes = [plain_encode(scene.encoder, frames[0])]
+    volumes += plain_encode(scene.encoder, torch.cat(frames[1:])).split(len(clips))
     views = [plain_move(volumes[0], scene.trajectory(frames[0], frame)) for frame in frames]
     made = torch.stack([plain_render(scene.renderer, view) for view in views], 1).flatten(0, 1)
     carried, consistency = volumes[0], 0

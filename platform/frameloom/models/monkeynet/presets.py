@@ -75,7 +75,8 @@ PRESETS = {
         augment=Augmentation(zoom=0.1, hue=0.5),
     ),
     "monkeynet-vox": _published(
-        "VoxCeleb faces", 20000, 20, 20, 20, _WIDE | {"size": 256, "depth": 7, "field_resize": "bilinear"}
+        "VoxCeleb faces", 20000, 20, 20, 20, _WIDE | {"size": 256, "depth": 7, "field_resize": "bilinear"},
+        predictor_videos=500,
     ),
 }
 # fmt: on

@@ -46,8 +46,7 @@ class VideoAutoencoder(Viewer):
         sources = torch.cat([clips[:, :1].expand_as(clips), clips[:, 1 : length - 1 if chained else 1]], 1)
         targets = torch.cat([clips, clips[:, 2 : length if chained else 2]], 1)
         matrices = scene.between(sources.flatten(0, 1), targets.flatten(0, 1)).unflatten(0, (count, -1))
-        volumes = scene.encoder(frames if chained else clips[:, 0]).unflatten(0, (count, -1)).unbind(1)
-        views = scene.transform(volumes[0], matrices[:, :length])
+        views = scene.transform(scene.encoder(clips[:, 0]), matrices[:, :length])
         made = scene.renderer(views)
 
         terms = {"pixel": F.l1_loss(made, frames)}
@@ -58,7 +57,9 @@ class VideoAutoencoder(Viewer):
             carried = [views.unflatten(0, (count, length))[:, 1]]
             for step in matrices[:, length:].unbind(1):
                 carried.append(scene.move(carried[-1], step))
-            terms["consistency"] = torch.stack([*map(F.l1_loss, carried, volumes[1:])]).mean()
+            # As in the authors' code, the later frames have batch statistics of their own, apart from the first's.
+            volumes = scene.encoder(clips[:, 1:].flatten(0, 1)).unflatten(0, (count, -1)).unbind(1)
+            terms["consistency"] = torch.stack([*map(F.l1_loss, carried, volumes)]).mean()
         others = {}
         if settings.critic != "none":
             terms["adversarial"], others[CRITIC] = wasserstein(self.critic, made, frames, draws.uniform(length))
