@@ -4,7 +4,7 @@ import yaml
 from frameloom.cluster.sweep.plots import front
 from frameloom.cluster.sweep.search import propose
 from frameloom.cluster.sweep.space import describe_space, search_space
-from frameloom.cluster.sweep.trials import Trial, best_of
+from frameloom.cluster.sweep.trials import Trial, best_of, can_prune
 from frameloom.errors import UserError
 from frameloom.models.catalog import preset
 
@@ -72,3 +72,8 @@ def test_the_front_holds_what_nothing_beats_twice():
     points = [(1, 5), (2, 4), (2, 2), (3, 1), (0, 3)]
     assert front(points, higher_is_better=True) == [(3, 1), (2, 4), (1, 5)]
     assert front(points, higher_is_better=False) == [(0, 3), (2, 2), (3, 1)]
+
+
+def test_no_trial_is_pruned_on_a_part_that_has_not_begun_to_train():
+    quarters = {"bmbc-vimeo90k": [False, False, True], "bmbc-tiny": [True] * 3, "monkeynet-small": [True] * 3}
+    assert {name: [can_prune(preset(name), quarter) for quarter in (1, 2, 3)] for name in quarters} == quarters

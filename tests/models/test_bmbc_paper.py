@@ -223,7 +223,7 @@ def test_context_weights_come_from_a_folder(tmp_path):
 def test_context_weights_come_from_the_hub():
     model = with_context(preset("bmbc-vimeo90k").model.context_weights)
     model.prepare([])
-    assert model.context.weight.abs().max() == pytest.approx(6.9, abs=0.1)
+    assert model.context.weight.abs().max() == pytest.approx(1.0165, abs=1e-4)  # torchvision's, as released
 
 
 def test_the_motion_loss_is_least_at_the_true_motion(monkeypatch):

@@ -2,17 +2,19 @@
 
 import os
 
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
 import torch.nn.functional as F
 
 from frameloom.datasets.demo import sample_clips
-from frameloom.fields import with_fields
+from frameloom.errors import UserError
+from frameloom.fields import fields_of, with_fields
 from frameloom.media.reader import read_image
-from frameloom.models.catalog import preset
+from frameloom.models.catalog import preset, presets
 from frameloom.models.layers import vgg
-from frameloom.models.layers.hub import available, imagenet_levels, read_weights
+from frameloom.models.layers.hub import REVISIONS, available, imagenet_levels, read_weights
 from frameloom.models.layers.resnet import ResNet50
 from frameloom.models.layers.vgg import VGG16, perceptual_distance
 from frameloom.models.tensors import to_float
@@ -87,3 +89,37 @@ def test_a_folders_vgg_teaches_and_stays_frozen_and_out_of_the_model(tmp_path, n
     torch.testing.assert_close(trainer.model.vgg.state_dict(), before)
     assert not any(parameter.requires_grad for parameter in trainer.model.vgg.parameters())
     assert trainer.model.state_dict().keys() == new_model(preset(name)).state_dict().keys()
+
+
+def test_the_hub_is_asked_only_for_hub_names_and_at_pinned_revisions(tmp_path, monkeypatch):
+    asked, file = {}, tmp_path / "weights.safetensors"
+    safetensors.torch.save_file({}, file)
+
+    def download(name, filename, revision):
+        asked[name] = revision
+        return file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.chdir(tmp_path)
+    for missing in ("vgg", "weights/vgg", "weights/vgg/model.safetensors"):
+        with pytest.raises(UserError, match=f"no folder {missing}"):
+            read_weights(missing, {})
+    named = {value for one in presets().values() for value in fields_of(one.config).values() if "timm/" in str(value)}
+    for source in (*named, "hf://someone/vgg"):
+        read_weights(source, {})
+    assert asked == REVISIONS | {"someone/vgg": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        ("videoae-tiny", "vgg"),
+        ("videoae-tiny", "model.trunk"),
+        ("monkeynet-tiny", "backbone"),
+        ("bmbc-tiny", "model.context_weights"),
+    ],
+)
+def test_a_relative_folder_reaches_workers_as_an_absolute_one(tmp_path, monkeypatch, name, field):
+    (tmp_path / "weights").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert fields_of(with_fields(preset(name), {field: "weights"}))[field] == str(tmp_path / "weights")

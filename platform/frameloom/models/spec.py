@@ -1,11 +1,12 @@
 """What a model family declares about itself. Free of PyTorch, so that help, planning and data tasks start quickly."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from ..clips.spec import ClipSpec
 from ..config import Config
@@ -13,6 +14,9 @@ from ..metrics.glossary import Meaning
 
 if TYPE_CHECKING:
     from .contract import VideoModel
+
+Pretrained = Annotated[str, AfterValidator(lambda name: os.path.abspath(name) if os.path.exists(name) else name)]
+"""A hub name or a folder. A folder's path is made absolute, because workers run in another one."""
 
 
 def constant(progress: float) -> float:
@@ -58,6 +62,8 @@ class Stage:
     """Its length, relative to the other stages."""
     steps_per_batch: int = 1
     """This many steps in a row get the same clips."""
+    can_prune: bool = True
+    """Whether a sweep may stop a trial on a score taken here. Not while the score rests on an untrained part."""
 
 
 @dataclass(frozen=True)

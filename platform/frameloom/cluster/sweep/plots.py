@@ -11,7 +11,7 @@ from PIL import Image
 from ...models.spec import Range, TrainConfig
 from .search import study_of
 from .space import Space
-from .trials import Trial
+from .trials import QUARTERS, Trial, can_prune
 
 MARKS: dict[str, dict[str, Any]] = {"completed": {"marker": "o", "s": 45}, "pruned": {"marker": "x", "s": 30}}
 
@@ -58,8 +58,10 @@ def _scores(config: TrainConfig, space: Space, trials: list[Trial]) -> Figure:
 
 
 def _importance(config: TrainConfig, space: Space, trials: list[Trial]) -> Figure | None:
-    """From the first quarter's scores, the only ones that pruned and completed trials all have."""
-    alike = [Trial(t.number, t.params, "completed", scores=t.scores[:1]) for t in trials if t.score is not None]
+    """From the first scores that can rank trials, the only such ones that pruned and completed trials all have."""
+    quarter = next((number for number in range(1, QUARTERS) if can_prune(config, number)), QUARTERS)
+    scored = [trial for trial in trials if trial.score is not None and len(trial.scores) >= quarter]
+    alike = [Trial(t.number, t.params, "completed", scores=t.scores[:quarter]) for t in scored]
     study = study_of(config, space, alike)
     if len({trial.value for trial in study.trials}) < 2:
         return None
@@ -70,7 +72,7 @@ def _importance(config: TrainConfig, space: Space, trials: list[Trial]) -> Figur
     figure = Figure((6, 1.4 + 0.45 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(shares)[::-1], list(shares.values())[::-1])
-    axes.set_xlabel(f"importance (PED-ANOVA; {len(study.trials)} trials, after a quarter of the steps)")
+    axes.set_xlabel(f"importance (PED-ANOVA; {len(study.trials)} trials, after {quarter}/{QUARTERS} of the steps)")
     return figure
 
 

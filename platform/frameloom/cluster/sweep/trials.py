@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...models.spec import TrainConfig
+from ...training.timeline import timeline
+
 Status = Literal["running", "stopped", "completed", "pruned", "diverged", "failed"]
 QUARTERS = 4
 """A trial is scored this many times. ASHA may stop it after the first and the second."""
@@ -40,6 +43,12 @@ def best_of(trials: list[Trial], *, higher_is_better: bool) -> Trial | None:
 
 def quarter_steps(steps: int) -> list[int]:
     return [-(-steps * quarter // QUARTERS) for quarter in range(1, QUARTERS + 1)]
+
+
+def can_prune(config: TrainConfig, quarter: int) -> bool:
+    """Whether the score after a quarter, counted from 1, can rank trials."""
+    last = quarter_steps(config.steps)[quarter - 1] - 1
+    return any(stage.can_prune and last in steps for stage, steps in timeline(config))
 
 
 def quarters_done(step: int, steps: int) -> int:

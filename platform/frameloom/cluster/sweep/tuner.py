@@ -21,7 +21,7 @@ from ..placement import Placement
 from ..runtime import ray_storage
 from .ledger import Ledger
 from .trainable import Trainable
-from .trials import QUARTERS, Trial
+from .trials import QUARTERS, Trial, can_prune
 
 TRIAL_DRIVER_CPUS = 0.01
 SETTINGS = {
@@ -112,7 +112,8 @@ class _Halving(_Unsaved, ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
-        return decision if trial.config["number"] else self.CONTINUE
+        may_stop = trial.config["number"] and can_prune(trial.config["job"].config, result.get("quarter", 1))
+        return decision if may_stop else self.CONTINUE
 
 
 class _StopAll(_Unsaved, tune.Stopper):

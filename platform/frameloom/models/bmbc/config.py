@@ -1,16 +1,15 @@
 """Settings of the two networks. Free of PyTorch."""
 
 import bisect
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ..schedules import linear_decay
-from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
 
 if TYPE_CHECKING:
     from .paper.model import PaperModel
@@ -94,18 +93,12 @@ class FilterNet(Config):
 class PaperNet(Config):
     motion: MotionNet = MotionNet()
     filter: FilterNet = FilterNet()
-    context_weights: str = "timm/resnet18.a1_in1k"
+    context_weights: Pretrained = "timm/resnet18.tv_in1k"
     """A ResNet on the Hugging Face hub, or a folder with its model.safetensors. Empty keeps random weights."""
     smoothness: NonNegativeFloat = 0.02
     """Weight of the motion's total variation."""
     quick_start: bool = False
     """Centre the inputs, and begin as a plain blend. For short runs."""
-
-    @field_validator("context_weights")
-    @classmethod
-    def _absolute(cls, source: str) -> str:
-        """Workers run in another folder."""
-        return os.path.abspath(source) if os.path.exists(source) else source
 
 
 def halved_at(*fractions: float) -> Callable[[float], float]:
@@ -137,6 +130,7 @@ class PaperConfig(InterpolationConfig):
                 self.batch_size,
                 (Update(part, (part,), self.lr, schedule, max_grad_norm=self.max_grad_norm),),
                 share,
+                can_prune=part == "filter" or self.model.quick_start,  # which starts the filter as a plain blend
             )
             for (name, part, schedule), share in zip(plan, self.shares, strict=True)
         )

@@ -14,6 +14,13 @@ from ...errors import UserError
 from ..tensors import place
 
 WEIGHTS = "model.safetensors"
+REVISIONS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+}
+"""The commits of the presets' weights, so that a change on the hub changes no loss or score."""
 IMAGENET = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))
 M = TypeVar("M", bound=nn.Module)
 
@@ -72,13 +79,17 @@ def _locate(source: str) -> Path:
     local = Path(os.path.expanduser(source))
     if local.exists():
         return local / WEIGHTS if local.is_dir() else local
-    if source.startswith(("/", ".", "~")):
-        raise UserError(f"There is no folder {source} on this machine to read pretrained weights from.")
+    if not source.startswith(("timm/", "hf://")):  # any other OWNER/NAME could as well be a mistyped folder
+        raise UserError(
+            f"There is no folder {source} on this machine to read pretrained weights from. "
+            "A model on the hub is named timm/NAME or hf://OWNER/NAME."
+        )
+    name = source.removeprefix("hf://")
 
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(source, WEIGHTS))
+        return Path(hf_hub_download(name, WEIGHTS, revision=REVISIONS.get(name)))
     except Exception as error:  # the hub's errors have no common base, and come from its HTTP library too
         raise UserError(
             f"Cannot get {source} from the model hub ({type(error).__name__}). "

@@ -8,7 +8,7 @@ from ...clips.spec import ClipSpec
 from ...config import Config
 from ...metrics.glossary import Meaning
 from ..schedules import drop_at, linear_decay
-from ..spec import Objective, Plateau, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Plateau, Pretrained, Protocol, Range, Stage, TrainConfig, Update
 
 if TYPE_CHECKING:
     from .model import MonkeyNet
@@ -122,7 +122,7 @@ class MonkeyNetConfig(TrainConfig):
     test_frames: int = Field(default=32, ge=2)
     """Length of the clips that `evaluate` rebuilds from their first frame. Shorter videos are rebuilt whole."""
     test_clips: PositiveInt = 256
-    backbone: str = "timm/resnet18.a1_in1k"
+    backbone: Pretrained = "timm/resnet18.a1_in1k"
     """The ResNet-18 behind `evaluate`'s embedding distances: a hub name or a folder. Empty leaves them out."""
     model: MonkeyNetModelConfig
     augment: Augmentation = Augmentation()

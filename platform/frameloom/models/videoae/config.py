@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ..schedules import halved_at, linear_decay
-from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
 
 if TYPE_CHECKING:
     from .model import VideoAutoencoder
@@ -50,7 +50,7 @@ class VideoAEModelConfig(SceneConfig):
     """Weight of fooling the critic."""
     critic: Literal["batch", "instance", "none"] = "batch"
     """The critic's normalisation. `none` trains without a critic."""
-    trunk: str = "timm/resnet50.tv_in1k"
+    trunk: Pretrained = "timm/resnet50.tv_in1k"
     """The ResNet-50 that the `voxels` encoder starts from: a hub name or a folder. Empty starts at random."""
 
 
@@ -69,7 +69,7 @@ class ViewingConfig(TrainConfig):
     """Lengths of the clips that `evaluate` scores. Validation uses the first."""
     test_stride: PositiveInt = 1
     test_clips: PositiveInt = 100
-    vgg: str = VGG
+    vgg: Pretrained = VGG
     """The VGG-16 of the perceptual loss and distance: a hub name or a folder. Empty leaves the distance out."""
     perceptual_size: int = Field(default=224, ge=16)
     """Side that pictures are resized to for the perceptual loss."""
