@@ -8,7 +8,7 @@ import torch
 
 from ..models.contract import Draws, Scores, VideoModel
 from ..models.spec import Protocol
-from ..models.tensors import to_device, to_float
+from ..models.tensors import to_device, to_float, without_tf32
 
 MODEL = "model"
 SEED = 0
@@ -44,6 +44,7 @@ def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) 
 
 
 @torch.no_grad()
+@without_tf32()
 def predict_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> Mapping[str, Scores]:
     """`first` is the place of the batch's first clip among all, which decides the noise."""
     draws = Draws((SEED,), range(first, first + len(batch)), model.device)

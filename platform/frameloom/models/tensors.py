@@ -1,10 +1,12 @@
 """Between the arrays that datasets and users hold and the tensors that networks take."""
 
+import contextlib
 import ctypes
 import functools
 import platform
 import warnings
-from typing import TypeVar
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -61,6 +63,18 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
 def full_precision(device: torch.device) -> torch.autocast:
     """Switches autocast off. Cast inputs with `.float()` inside it."""
     return torch.autocast(_autocast_type(device), enabled=False)
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, NVIDIA's GPUs round fp32 convolutions and LSTMs to ten bits. That can lift an SSIM above 1."""
+    backends: Any = torch.backends
+    kernels = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
+    with contextlib.ExitStack() as stack:
+        for kernel in kernels:
+            stack.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+            kernel.fp32_precision = "ieee"
+        yield
 
 
 def exact(values: Tensor) -> Tensor:
