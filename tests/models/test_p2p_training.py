@@ -6,6 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from frameloom.errors import UserError
+from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.p2p.losses import kept_steps, kl_divergence, training_losses
 from frameloom.models.p2p.recurrent import clock
@@ -151,3 +153,8 @@ def test_skeleton_normalisation_inverts_and_standardises_the_training_set():
     torch.testing.assert_close(scaled.mean((0, 1)), torch.zeros(3), atol=1e-3, rtol=0)
     torch.testing.assert_close(scaled.std((0, 1), correction=0), torch.full((3,), 3.0), atol=1e-3, rtol=0)
     torch.testing.assert_close(model.from_network(scaled), poses, atol=1e-3, rtol=1e-6)
+
+
+def test_the_papers_network_refuses_a_batch_of_one():
+    with pytest.raises(UserError, match="batch_size must be 2 or more"):
+        with_fields(preset("p2p-mnist"), {"batch_size": 1})

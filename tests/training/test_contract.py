@@ -1,6 +1,7 @@
 """What holds for every model."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -19,15 +20,19 @@ from frameloom.evaluation.score import score
 from frameloom.fields import fields_of, with_fields
 from frameloom.models import tensors
 from frameloom.models.catalog import presets
+from frameloom.models.contract import Draws
 from frameloom.models.layers.vgg import VGG16
 from frameloom.models.store import read_model, save_model
 from frameloom.models.videoae.viewer import Viewer
 from frameloom.training.feed import on_device
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
-from support.models import random_batches, random_clips
-from support.teamwork import TINY, gradients_and_terms
+from support.models import gradients, random_batches, random_clips
+from support.networks import NETWORKS, RECORD, lively, measured, narrow_vgg, precise, predicted
+from support.teamwork import gradients_and_terms
 
+TINY = {name: preset.config for name, preset in presets().items() if name.endswith("-tiny")}
+every_network = pytest.mark.parametrize("name", NETWORKS)
 every_family = pytest.mark.parametrize("config", TINY.values(), ids=TINY)
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -35,6 +40,22 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def step_each_stage(trainer):
     for stage, steps in timeline(trainer.config):
         yield trainer.step(steps[0], next(random_batches(stage, steps, range(stage.batch_size))))
+
+
+@every_network
+def test_a_network_is_shrunk(name):
+    with torch.device("meta"):
+        assert sum(p.numel() for p in NETWORKS[name].build().parameters()) < 200_000, "add its sizes to LIMITS"
+
+
+@every_network
+def test_losses_and_outputs_are_as_recorded(name):
+    found, recorded = measured(NETWORKS[name]), json.loads(RECORD.read_bytes())[name]
+    assert found.keys() == recorded.keys()
+    for key, values in recorded.items():
+        assert len(set(values)) > 1 or not key.startswith("output"), "a blank output shows nothing"
+        tolerance = {"atol": 1} if isinstance(values[0], int) else {"rtol": 5e-3, "atol": 1e-5}
+        np.testing.assert_allclose(found[key], values, **tolerance, err_msg=key)
 
 
 def test_two_workers_gradients_equal_one_workers(tmp_path):
@@ -51,7 +72,19 @@ def test_two_workers_gradients_equal_one_workers(tmp_path):
     assert first.keys() == alone.keys()
     for name, expected in alone.items():
         assert torch.equal(first[name], second[name]), name
-        assert (first[name] - expected).norm() < 1e-3 * expected.norm(), name
+        assert (first[name] - expected).norm() < 1e-4 * expected.norm(), name
+
+
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name not in ("p2p-mnist", "p2p-weizmann")])
+def test_a_batch_of_one_clip_gives_the_gradients_of_that_clip_twice(name):
+    """Kernels take other paths for a lone picture. P2P's paper network refuses such a batch."""
+    stage, cpu, found = NETWORKS[name].stages()[0], torch.device("cpu"), []
+    with precise(NETWORKS[name]) as (model, dtype):
+        for rows in ([0], [0, 0]):
+            clips = tensors.to_float(torch.tensor(random_clips(stage.clips, 1)[rows])).to(dtype)
+            losses = tensors.place(model, cpu).losses(clips, stage.name, Draws((0, 0), rows, cpu))
+            found.append(torch.cat(list(gradients(model, losses.objectives).values())))
+    assert (found[0] - found[1]).norm() < 1e-4 * found[1].norm()
 
 
 class NothingFromTheHost(TorchDispatchMode):
@@ -114,13 +147,13 @@ def test_a_step_survives_weights_that_are_not_finite(config):
     assert len(list(step_each_stage(trainer))) == len(config.stages())  # a kernel that meets NaN may crash the process
 
 
-@every_family
-def test_a_saved_model_predicts_the_same(config, tmp_path):
-    trainer = Trainer(config, new_model(config), torch.device("cpu"))
-    list(step_each_stage(trainer))
+@every_network
+def test_a_saved_model_predicts_the_same(name, tmp_path):
+    trainer = Trainer(NETWORKS[name], lively(NETWORKS[name]), torch.device("cpu"))
+    with narrow_vgg():
+        list(step_each_stage(trainer))
     save_model(trainer.evaluating(), tmp_path)
-    example = trainer.model.example()
-    np.testing.assert_equal(read_model(tmp_path).predict(*example), trainer.model.predict(*example))
+    np.testing.assert_equal(predicted(read_model(tmp_path)), predicted(trainer.model))
 
     described = tmp_path / "config.json"
     described.write_text(described.read_text().replace('"format": 1', '"format": 2'))
@@ -141,6 +174,16 @@ def test_scores_do_not_depend_on_batching_or_on_the_weights_searched(config):
         apart["model"].metrics[objective.metric], together["model"].metrics[objective.metric], rtol=1e-4
     )
     assert picture(new_model(config).eval(), [clips]).std() > 0
+
+
+def test_scores_are_taken_without_tf32_and_training_keeps_it():
+    def precisions():
+        return [kernel.fp32_precision for kernel in (torch.backends.cudnn.conv, torch.backends.cudnn.rnn)]
+
+    model, protocol, seen = new_model(TINY["p2p-tiny"]).eval(), TINY["p2p-tiny"].validation(), set()
+    model.prior.register_forward_hook(lambda *_: seen.update(precisions()))
+    score(model, protocol, [random_clips(protocol.clips, 1)])
+    assert seen == {"ieee"} and precisions() == ["tf32", "tf32"]
 
 
 @pytest.mark.parametrize("name", presets())

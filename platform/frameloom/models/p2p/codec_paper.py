@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers.norms import TeamBatchNorm
 from .codec import Decoder, Encoder, initialise
 
 
@@ -24,7 +25,7 @@ class PaperEncoder(Encoder):
         widths = [channels, width, 2 * width, 4 * width, 8 * width]
         self.convs = nn.ModuleList(nn.Conv2d(widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
         self.convs.append(nn.Conv2d(widths[-1], code, 4))
-        self.norms = nn.ModuleList(nn.BatchNorm2d(count) for count in [*widths[1:], code])
+        self.norms = nn.ModuleList(TeamBatchNorm(count) for count in [*widths[1:], code])
         self.apply(initialise)
 
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -46,7 +47,7 @@ class PaperDecoder(Decoder):
         widths = [8 * width, 4 * width, 2 * width, width, channels]
         self.first = nn.ConvTranspose2d(code, widths[0], 4)
         self.convs = nn.ModuleList(nn.ConvTranspose2d(2 * widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
-        self.norms = nn.ModuleList(nn.BatchNorm2d(count) for count in widths[:-1])
+        self.norms = nn.ModuleList(TeamBatchNorm(count) for count in widths[:-1])
         self.apply(initialise)
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:

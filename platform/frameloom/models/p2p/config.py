@@ -94,6 +94,12 @@ class P2PConfig(TrainConfig):
 
     model: P2PModelConfig
 
+    @model_validator(mode="after")
+    def _can_normalise(self) -> Self:
+        if self.model.network == "paper" and self.batch_size < 2:
+            raise ValueError("the paper's network normalises each code over the batch, so batch_size must be 2 or more")
+        return self
+
     def build(self) -> "P2P":
         from .model import P2P
 
