@@ -137,13 +137,13 @@ def _show(arguments: Show) -> None:
 
 def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
     """For each preset, what `train` would refuse the data for; empty if nothing."""
+    from ..evaluation.left_out import refuse_to_drop_most
     from ..models import catalog
 
     reasons = {}
     for name, preset in catalog.presets().items():
         try:
-            for stage in preset.config.stages():
-                dataset.clips(stage.clips, "train")
+            refuse_to_drop_most(preset.config, dataset)
             dataset.clips(preset.config.validation().clips, "val")
             reasons[name] = ""
         except UserError as error:

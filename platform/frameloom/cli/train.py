@@ -62,6 +62,7 @@ def request_of(options: RunOptions, settings: Settings) -> "Request":
 
 
 def dry_run(request: "Request", dataset: "Dataset", more: dict[str, Any], *, as_json: bool) -> None:
+    from ..evaluation import left_out
     from ..training.timeline import timeline
 
     request.base()
@@ -70,4 +71,5 @@ def dry_run(request: "Request", dataset: "Dataset", more: dict[str, Any], *, as_
             "Stage %s: %d steps of %d clips of %d frames.", stage.name, len(steps), stage.batch_size, stage.clips.length
         )
     result = {"preset": request.preset, "dataset": dataset.pinned, "config": request.config.model_dump(mode="json")}
+    result |= {"left_out": left_out.as_json(left_out.left_out_of_run(request.config, dataset))}
     emit(result | more, request.as_yaml(more).splitlines(), as_json=as_json)

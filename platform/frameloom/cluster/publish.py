@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
-from ..evaluation.lineage import Seen, read_seen, stretches
+from ..evaluation.left_out import as_json, left_out_of_run, trained_on
+from ..evaluation.lineage import Seen, read_seen
 from ..models.spec import TrainConfig
 from ..tracking.loading import locate
 from ..tracking.registry import register, registered
@@ -33,10 +34,12 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
     keys = {"model": VALIDATION + metric}
     keys |= {key.split("/")[1]: key for key in metrics if key.startswith("baseline/") and key.endswith(f"/{metric}")}
     validation = {who: metrics[key] for who, key in keys.items() if key in metrics}
-    seen = [*stretches(dataset.sources, "train"), *run.persist(lambda: _seen_by(tags.get("base")))]
-    step = checkpoint.step
+    seen = [*trained_on(config, dataset), *run.persist(lambda: _seen_by(tags.get("base")))]
+    step, left_out = checkpoint.step, as_json(left_out_of_run(config, dataset))
     # An attempt that seemed to fail may have gone through.
-    return run.persist(lambda: registered(run, name, step) or register(run, name, model, step, tags, validation, seen))
+    return run.persist(
+        lambda: registered(run, name, step) or register(run, name, model, step, tags, validation, seen, left_out)
+    )
 
 
 def _seen_by(base: str | None) -> list[Seen]:

@@ -1,5 +1,6 @@
 """What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import yaml
 from ..config import threads
 from ..datasets.dataset import Dataset
 from ..errors import UserError
+from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
 from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig
@@ -19,6 +21,8 @@ from .runtime import Cluster
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,13 @@ class Request:
 
         return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
 
-    def check(self, dataset: Dataset) -> None:
+    def check(self, dataset: Dataset, *, fresh: bool) -> None:
+        """What has begun may go on with little of its data, since other settings would not resume it."""
         stages = self.config.stages()
-        for stage in stages:
-            dataset.clips(stage.clips, "train")
+        if fresh:
+            refuse_to_drop_most(self.config, dataset)
+        for name, own in left_out_of_run(self.config, dataset).items():
+            log.warning("%s: %s", name, own)
         dataset.check()
         threads()  # so that a mistyped FRAMELOOM_THREADS is told now
         if self.config.steps < len(stages):
@@ -71,7 +78,9 @@ class Request:
         return own | fields_of(self.config)
 
     def tags(self, dataset: Dataset) -> dict[str, Any]:
-        return {"preset": self.preset, "dataset": dataset.pinned, "code_version": code_version()}
+        tags = {"preset": self.preset, "dataset": dataset.pinned, "code_version": code_version()}
+        counts = [f"{name}: {own.counts}" for name, own in left_out_of_run(self.config, dataset).items()]
+        return tags | {"footage_left_out": "; ".join(counts) or "none"}
 
     def as_yaml(self, more: dict[str, Any] | None = None) -> str:
         """What `--config` takes."""

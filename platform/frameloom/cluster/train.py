@@ -49,7 +49,7 @@ def check(request: Request, dataset: Dataset) -> tuple[Dataset, Record | None, i
         raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. Use another --name.")
     elif record and record.settings != request.settings(dataset):
         record = None  # nothing was saved under this name, so nothing is lost by giving it away
-    request.check(dataset)
+    request.check(dataset, fresh=not saved)
     return dataset, record, saved
 
 

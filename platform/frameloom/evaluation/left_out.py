@@ -1,7 +1,8 @@
 """The footage that is too short or too small for a model's clips: counted, named and, past a limit, refused."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,14 +42,15 @@ class LeftOut:
         share = self.frames_left_out / self.frames
         return share > (0.5 if len(self.names) > self.sources / 2 else 0.9)
 
+    @property
+    def counts(self) -> str:
+        return f"{len(self.names):,} of {self.sources:,} sources, {self.frames_left_out:,} of {self.frames:,} frames"
+
     def __str__(self) -> str:
         kinds = {"Too short": self.too_short, "Too small": self.too_small}
         named = "".join(f" {kind}: {len(names):,} ({some_names(names)})." for kind, names in kinds.items() if names)
-        return (
-            f"Clips that need {self.needs} leave out {len(self.names):,} of the {self.split} split's {self.sources:,} "
-            f"sources, and {self.frames_left_out:,} of its {self.frames:,} frames."
-            + (named or " Those frames are in shorter shots.")
-        )
+        why = named or " Those frames are in shorter shots."
+        return f"Left out of the {self.split} split: {self.counts}, as clips need {self.needs}.{why}"
 
 
 def left_out(dataset: Dataset, spec: ClipSpec, split: str, *, held_out: bool) -> LeftOut:
@@ -73,6 +75,10 @@ def left_out_of_run(config: TrainConfig, dataset: Dataset) -> dict[str, LeftOut]
     with contextlib.suppress(Unsuited):  # the run says that it has no validation at all
         found["validation"] = left_out(dataset, config.validation().clips, "val", held_out=True)
     return {name: own for name, own in found.items() if own}
+
+
+def as_json(found: dict[str, LeftOut]) -> dict[str, dict[str, Any]]:
+    return {name: asdict(own) for name, own in found.items()}
 
 
 def refuse_to_drop_most(config: TrainConfig, dataset: Dataset) -> None:

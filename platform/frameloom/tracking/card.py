@@ -12,6 +12,7 @@ FACTS = {
     "step": "Steps",
     "dataset": "Dataset",
     "sources": "Source videos trained on",
+    "footage_left_out": "Too short or small to use",
     "base": "Started from",
     "code_version": "Code",
     "run_id": "MLflow run",

@@ -56,6 +56,7 @@ def register(
     tags: Mapping[str, Any],
     validation: Mapping[str, float],
     seen: Sequence[Seen],
+    left_out: Mapping[str, Any] | None = None,
 ) -> ModelVersion:
     """`validation` holds the objective of the model and of each baseline."""
     from ..models.store import save_model, weights_sha256
@@ -65,7 +66,7 @@ def register(
     path = f"model-{step}-{sha256[:8]}"  # so that no upload, however late, replaces other weights
     facts = {"family": config.family, "step": step, "weights_sha256": sha256, **tags}
     sources = len({stretch.digest for stretch in seen})
-    lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation)}
+    lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation), "left_out": left_out or {}}
     facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
     card = model_card(name, model, lineage)
     with tempfile.TemporaryDirectory() as scratch, explained():

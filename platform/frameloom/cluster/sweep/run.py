@@ -46,7 +46,7 @@ def check(request: Request, space: Space, dataset: Dataset) -> tuple[Dataset, Re
     if record := read_record(folder_of("sweeps", request.name, request.storage)):
         dataset = version_in_use(dataset, request.data, record)
         request.refuse_changes(record.settings, request.settings(dataset) | searched)
-    request.check(dataset)
+    request.check(dataset, fresh=not record)
     try:
         dataset.clips(request.config.validation().clips, "val")
     except UserError as error:
