@@ -82,10 +82,12 @@ def test_imposed_splits(run, tmp_path):
         ("--recipe r.yaml", "losless: true", "Did you mean lossless?"),
         ("--recipe r.yaml", "splits: {train: {list: a.txt}}", "Did you mean lists?"),
         ("--recipe r.yaml", "splits: {train: {lists: a.txt}}", "split list a.txt is not in"),
+        ("--recipe r.yaml", "splits: {train: {lists: blank.txt}}", "is empty"),
         ("--recipe r.yaml", "{layout: tuples, files: ['{name}/im1.png']}", "looks for {name}/im1.png"),
     ],
 )
 def test_mistakes(run, tmp_path, flags, recipe, message):
     (tmp_path / "r.yaml").write_text(recipe)
+    (tmp_path / "in/blank.txt").touch()
     assert message in run(f"shard in out {flags}", 2)
     assert not (tmp_path / "out").exists()

@@ -107,7 +107,7 @@ def test_frames_in_no_settled_order_or_known_format_are_refused(tmp_path):
     for number in (1, 2):
         (tmp_path / f"in/render/{number}.exr").write_bytes(b"v/1\x01")
     dataset = shard(tmp_path / "in", tmp_path / "d", Recipe(size=32)).dataset
-    assert [source.name for source in dataset.sources] == ["named/#_cam0", "named/#_cam1"]
+    assert [source.source for source in dataset.sources] == ["named/#_cam0", "named/#_cam1"]
     reasons = {each["source"]: each["reason"] for each in dataset.manifest.rejected}
     assert "EXR" in reasons["render"] and "order" in reasons["unnamed"]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ..media.limits import Unusable
-from ..media.names import PICTURE_SUFFIXES, is_hidden, suffix
+from ..media.names import PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, is_hidden, suffix
 from .inputs import SIDECARS, VIDEO_SUFFIXES, Reader, printable
 
 LARGEST_SIDECAR = 1 << 20
@@ -106,7 +106,7 @@ class _Contents:
             return
         if suffix(name) in VIDEO_SUFFIXES:
             self._videos.append((name, member))
-        elif suffix(name) in PICTURE_SUFFIXES:
+        elif suffix(name) in PICTURE_SUFFIXES | UNSUPPORTED_SUFFIXES:
             self._pictures[name] = member
         elif suffix(name) in SIDECARS:
             self._sidecars[_key(name)].setdefault(name, []).append(self._open(member).read(LARGEST_SIDECAR + 1))

@@ -152,6 +152,8 @@ def _names(listing: Listing, members: Members) -> list[str]:
             raise UserError(f"The recipe's split list {pattern} is not in {listing.root}.")
         for path in paths:
             lines = [line.strip() for line in _text(listing.read(path), path).splitlines()]
+            if not any(lines):
+                raise UserError(f"The split list {path} in {listing.root} is empty, or a broken link.")
             if members.mark is None:
                 names += lines
             else:

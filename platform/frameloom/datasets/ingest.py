@@ -172,7 +172,7 @@ def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Execu
     names = {each.key[0] for each in written}
     unused = {each.name for each in inputs if not (done[each.name][1].sources or done[each.name][1].rejected)}
     used = {path for each in everything if each.name not in unused for path in each.paths}
-    by_older_reader = {outcome.stamp for each in earlier if each.reader < READER for outcome in each.outcomes}
+    readers = {outcome.name: receipt.reader for receipt in by_age for outcome in receipt.outcomes}
     return Summary(
         result,
         decoded=len(pending),
@@ -181,7 +181,7 @@ def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Execu
         ignored=len(listing.files.keys() - used),
         unmatched=unmatched,
         moved=_moved(before, result) if before else [],
-        outdated=sum(each.stamp in by_older_reader for each in pending),
+        outdated=sum(readers.get(each.name, READER) < READER for each in pending),
     )
 
 

@@ -1,19 +1,14 @@
 """One unit of ingest: some inputs become shards and a receipt. It runs on any machine that reaches both URLs."""
 
-import contextlib
 import functools
 import hashlib
 import os
-import shutil
-import tempfile
-import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 
 import xxhash
-from filelock import FileLock
 
 from ..lease import Lease
 from ..media.limits import NOT_A_VIDEO, Unusable
@@ -24,7 +19,7 @@ from .decoder import Request, decode
 from .inputs import Input, printable
 from .receipts import Outcome, Receipt
 from .recipe import Recipe
-from .shards import ShardWriter
+from .shards import ShardWriter, temporary_folder
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Job:
 def run_job(job: Job) -> bytes:
     """Gives the receipt, which it has also stored."""
     job.lease.check()
-    with _temporary_folder() as folder:
+    with temporary_folder() as folder:
         root = Path(job.source) if is_local(job.source) else folder / "source"
         refused = set() if is_local(job.source) else _download(job, root)
         writer = ShardWriter(job.lease, folder)
@@ -48,31 +43,6 @@ def run_job(job: Job) -> bytes:
         receipt = Receipt(writer.finish(), outcomes).to_bytes()
     receipts.save(job.lease, job.recipe.sample_settings(), receipt)
     return receipt
-
-
-@contextlib.contextmanager
-def _temporary_folder() -> Iterator[Path]:
-    """Locked while it is in use, so that those of killed jobs can be told, and removed."""
-    for other in Path(tempfile.gettempdir()).glob("frameloom-shard-*.lock"):
-        with contextlib.suppress(OSError):  # in use, or another user's
-            if other.with_suffix("").is_dir():  # which is made only after its lock is held
-                with _removed_after(other):
-                    pass
-    lock = Path(tempfile.gettempdir(), f"frameloom-shard-{uuid.uuid4().hex}.lock")
-    with _removed_after(lock) as folder:
-        with explained(folder):
-            folder.mkdir(0o700)
-        yield folder
-
-
-@contextlib.contextmanager
-def _removed_after(lock: Path) -> Iterator[Path]:
-    with FileLock(lock, blocking=False):
-        try:
-            yield lock.with_suffix("")
-        finally:
-            shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
-            lock.unlink(missing_ok=True)
 
 
 def digest_of(root: Path, each: Input) -> str:

@@ -4,7 +4,6 @@ import dataclasses
 import gzip
 import json
 import statistics
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +30,7 @@ from .manifest import (
     Stored,
     version_of,
 )
-from .shards import store_file
+from .shards import store_file, temporary_folder
 from .splits import SHARES, Item, Lot, components, deal, in_time
 from .spool import Spooled
 from .verify import overlaps
@@ -86,12 +85,12 @@ def publish(
     sources = [each.source for each in kept]
     shards = sorted({each.shards[sample[0]] for each in kept for sample in each.samples})
     rows, classes = build_index(_samples(kept, {shard: number for number, shard in enumerate(shards)}))
-    with tempfile.TemporaryDirectory(prefix="frameloom-") as folder:
+    with temporary_folder() as folder:
         tables = {
-            "rows": _store_array(lease, Path(folder), rows),
-            "classes": _store_array(lease, Path(folder), classes),
-            "sources": _store_lines(lease, Path(folder), (_fields(source) for source in sources)),
-            "lots": _store_lines(lease, Path(folder), ([*key, lot] for key, lot in sorted(lots.items()))),
+            "rows": _store_array(lease, folder, rows),
+            "classes": _store_array(lease, folder, classes),
+            "sources": _store_lines(lease, folder, (_fields(source) for source in sources)),
+            "lots": _store_lines(lease, folder, ([*key, lot] for key, lot in sorted(lots.items()))),
         }
     splits = {}
     for number, split in enumerate(SPLITS):

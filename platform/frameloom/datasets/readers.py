@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..media.limits import Unusable
 from ..media.names import UNORDERED
 from ..media.reader import Unusable, Video, open_frames, open_strip, open_video
 from ..media.stills import ASSUMED_RATE, Stills

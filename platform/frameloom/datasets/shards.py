@@ -1,12 +1,17 @@
 """Packs spooled samples into tars, and stores files under the names of their contents."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import tarfile
+import tempfile
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from ..lease import Lease
 from ..storage import explained, is_local, open_url
@@ -14,6 +19,30 @@ from .manifest import ENTRY, INDEX, SHARDS, Shard, Stored, size_if_there
 from .spool import ENTRIES, MEMBERS, Spooled
 
 SHARD_BYTES = 128 << 20
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """It is locked from before it is made, so one that is not locked was left by a killed process, and is removed."""
+    for other in filter(Path.is_dir, Path(tempfile.gettempdir()).glob("frameloom-shard-*")):
+        with contextlib.suppress(OSError), _removed_after(other):  # unless it is in use, or another user's
+            pass
+    folder = Path(tempfile.gettempdir(), f"frameloom-shard-{uuid.uuid4().hex}")
+    with contextlib.ExitStack() as stack:
+        with explained(folder):
+            stack.enter_context(_removed_after(folder))
+            folder.mkdir(0o700)
+        yield folder
+
+
+@contextlib.contextmanager
+def _removed_after(folder: Path) -> Iterator[None]:
+    with FileLock(lock := folder.with_suffix(".lock"), blocking=False):
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            lock.unlink(missing_ok=True)
 
 
 def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:

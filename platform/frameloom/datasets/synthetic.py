@@ -1,9 +1,7 @@
 """Datasets made from arrays, with no video files and no Ray."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -17,7 +15,7 @@ from .manifest import SPLITS, Shard
 from .moves import camera_move
 from .publish import Written, publish
 from .shapes import moving_shape
-from .shards import ShardWriter
+from .shards import ShardWriter, temporary_folder
 from .spool import Frame, spool
 
 __all__ = ["moving_digits", "moving_shape", "write_arrays", "write_camera_moves", "write_moving_digits"]
@@ -38,11 +36,7 @@ def write_arrays(
     """
     written: dict[str, Written] = {}
     shards: list[Shard] = []
-    with (
-        leased(os.fspath(url), "Wait for it to end.") as lease,
-        tempfile.TemporaryDirectory(prefix="frameloom-") as temporary,
-    ):
-        folder = Path(temporary)
+    with leased(os.fspath(url), "Wait for it to end.") as lease, temporary_folder() as folder:
         writer = ShardWriter(lease, folder)
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
             is_video, is_skeleton = (
