@@ -92,7 +92,7 @@ def test_a_holder_that_was_taken_over_stops(place):
 
 
 class Turns:
-    """Lets one of two threads run at a time. Before each request to storage it may pause the one, or fail."""
+    """Lets one of two threads run at a time. Around each request to storage it may pause the one, or fail."""
 
     def __init__(self, seed):
         self.random, self.changed = random.Random(seed), threading.Condition()
@@ -124,6 +124,7 @@ class Turns:
             if self.draw(self.faults):
                 raise OSError(errno.EBUSY, "Slow down")
             answer = request(*arguments, **options)
+            self.wait(name)
             if self.draw(self.faults):
                 raise OSError(errno.EIO, "The answer was lost")
             return answer
