@@ -1,5 +1,6 @@
 import os
 
+import av
 import numpy as np
 import pytest
 
@@ -41,6 +42,20 @@ def test_a_cut_file_never_passes_as_whole(tmp_path, name):
     data = path.read_bytes()
     for keep in (0.31, 0.6, 0.87):
         path.write_bytes(data[: int(len(data) * keep) | 1])
+        with pytest.raises(Unusable, match="truncated"):
+            count(path)
+
+
+def test_an_mdat_may_overstate_its_length_but_not_lack_a_frame(tmp_path):
+    data = bytearray((path := encode(tmp_path / "a.mp4", scene(0, 10), CONTAINERS["faststart.mp4"])).read_bytes())
+    at = data.index(b"mdat") - 4
+    data[at : at + 4] = (len(data) - at + 8).to_bytes(4)
+    path.write_bytes(data)
+    assert count(path) == 10
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    for end in (len(data) - 1, *starts):
+        path.write_bytes(data[:end])
         with pytest.raises(Unusable, match="truncated"):
             count(path)
 

@@ -168,3 +168,13 @@ def test_the_main_picture_is_chosen_over_a_preview(tmp_path):
     ffmpeg("-i", small, "-i", large, "-map 0 -map 1 -c copy", path := tmp_path / "both.mkv")
     assert_shows(path, range(4))
     assert number_of(read_image(path)) == 0
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("stills", [1, 2, 5])
+def test_a_motion_photo_gives_its_motion_and_not_its_larger_stills(tmp_path, name, stills):
+    large = encode(tmp_path / "stills.mp4", numbered(stills, first=100), rate=stills)
+    ffmpeg(
+        "-i", large, "-i", encode(tmp_path / "m.mp4", numbered(25, 64, 48)), "-map 0 -map 1 -c copy", tmp_path / name
+    )
+    assert_shows(tmp_path / name, range(25))

@@ -52,6 +52,12 @@ def needs_mapping(frame: av.VideoFrame) -> bool:
     return frame.color_trc in (PQ, HLG) or frame.color_primaries in _WIDE_GAMUTS
 
 
+def over_white(rgb: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """H×W×3 of uint8 or uint16, as a viewer shows it on a white page. `alpha` is uint8 H×W."""
+    white = np.iinfo(rgb.dtype).max
+    return (white - ((white - rgb).astype(np.uint32) * alpha[..., None] + 127) // 255).astype(rgb.dtype)
+
+
 def to_sdr(rgb16: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
     """uint16 H×W×3 in the source's transfer and primaries, to uint8."""
     light = _to_light(transfer).take(rgb16).reshape(-1, 3)

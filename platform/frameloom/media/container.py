@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -20,6 +21,8 @@ DEMUXERS = (
     "h264,hevc,vvc,av1,obu,m4v,mpegvideo,vc1,h263,dnxhd,dirac,mjpeg,mpjpeg,jpeg_pipe,mp3,wav,flac,aac,ac3"
 )
 _PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"<MPD")
+_TRUNCATED = "truncated: the file ends before its container does"
+_MOST_STILLS = 30
 
 
 @contextlib.contextmanager
@@ -44,8 +47,9 @@ def open_file(path: PathLike) -> Iterator[BinaryIO]:
 def open_container(path: PathLike) -> Iterator[InputContainer]:
     with open_file(path) as file:
         head = file.read(512)
-        if is_truncated(file, os.fstat(file.fileno()).st_size):
-            raise Unusable(path, "truncated: the file ends before its container does")
+        size = os.fstat(file.fileno()).st_size
+        if is_truncated(file, size):
+            raise Unusable(path, _TRUNCATED)
         if head[4:8] == b"ftyp" and head[8:12] in (b"heic", b"heix", b"mif1"):
             raise Unusable(path, "a HEIC picture, which is not supported; export it as JPEG or PNG")
         file.seek(0)
@@ -62,6 +66,10 @@ def open_container(path: PathLike) -> Iterator[InputContainer]:
         except (av.FFmpegError, OSError, ValueError):
             raise Unusable(path, _why_not(head)) from None
         with container:
+            if container.format.name.startswith("mov"):
+                indexes = (stream.index_entries for stream in (*container.streams.video, *container.streams.audio))
+                if any(last.pos + last.size > size for index in indexes for last in index[-1:]):
+                    raise Unusable(path, _TRUNCATED)
             yield container
 
 
@@ -79,7 +87,7 @@ class _Nameless:
 
 
 def _why_not(head: bytes) -> str:
-    if head[4:8] == b"ftyp":
+    if head[4:8] in (b"ftyp", b"mdat", b"wide", b"free"):
         return "truncated or damaged: its index (the moov box) is missing or unreadable"
     if any(mark in head for mark in _PLAYLISTS):
         return "not a video but a playlist, and playlists are never followed"
@@ -89,15 +97,28 @@ def _why_not(head: bytes) -> str:
 
 
 def video_stream(container: InputContainer, path: PathLike) -> VideoStream:
-    """The main picture: not cover art, a thumbnail track or a preview."""
+    """The main picture: not cover art, a thumbnail track, a preview or a motion photo's stills."""
     extras = Disposition.attached_pic | Disposition.timed_thumbnails
     streams = [stream for stream in container.streams.video if not stream.disposition & extras]
     if not streams:
         raise Unusable(path, "no video stream" + (", only cover art" if container.streams.video else ""))
     if not (known := [stream for stream in streams if stream.codec_context is not None]):
         raise Unusable(path, "unsupported codec: there is no decoder for its video stream")
-    stream = max(known, key=lambda s: (s.frames != 1, s.width * s.height, bool(s.disposition & Disposition.default)))
+    counts = [_frame_count(container, stream) for stream in known]
+    enough = min(max(counts) / 2, _MOST_STILLS)
+    moving = [stream for stream, count in zip(known, counts, strict=True) if not count or count >= max(2, enough)]
+    stream = max(moving or known, key=lambda s: (s.width * s.height, bool(s.disposition & Disposition.default)))
     check_size(path, stream.width, stream.height)
     if stream.duration and stream.time_base and container.format.name not in ("mpegts", "mpeg"):  # their clocks jump
         check_length(path, float(stream.duration * stream.time_base))
     return stream
+
+
+def _frame_count(container: InputContainer, stream: VideoStream) -> int:
+    """An estimate where the container states none, and 0 where there is nothing to go by."""
+    seconds = (container.duration or 0) / av.time_base
+    if stream.duration and stream.time_base:
+        seconds = float(stream.duration * stream.time_base)
+    elif tag := re.fullmatch(r"(\d{1,4}):(\d\d):(\d\d\.\d+)", stream.metadata.get("DURATION", "")):  # Matroska
+        seconds = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return stream.frames or round(seconds * (stream.average_rate or 0))

@@ -9,18 +9,20 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from . import colour
 from .container import video_stream
-from .filters import Chain, layout
+from .filters import Chain, Chains, is_deep, layout
 from .limits import PathLike, Unusable, check_length, check_size
-from .video import Orientation, Video
+from .video import SCALER, Orientation, Video
 
 # Recordings of a running stream: they may begin between key frames, and their clocks may jump.
 _BROADCASTS = ("mpegts", "mpeg", "h264", "hevc", "mpegvideo")
 _CLOCK_JUMP_SECONDS = 10
 _FRAMES_TO_MEASURE_RATE = 5
+_WEBM_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own ignore the transparency
 
 
 class VideoFile(Video):
@@ -34,6 +36,7 @@ class VideoFile(Video):
         stream.codec_context.thread_count = threads
         stream.codec_context.thread_type = "AUTO"
         self._aspects: dict[tuple[int, int], Fraction] = {}
+        self._filtered = Chains()
 
         frames = self._decoded()
         head = list(itertools.islice(frames, 1))
@@ -101,10 +104,15 @@ class VideoFile(Video):
     def _decoded(self) -> Iterator[av.VideoFrame]:
         count, codec = 0, self.stream.codec_context
         declared, in_codec = self.stream.sample_aspect_ratio, codec.sample_aspect_ratio
+        has_alpha = {key.lower(): value for key, value in self.stream.metadata.items()}.get("alpha_mode") == "1"
+        name = _WEBM_ALPHA_DECODERS.get(codec.name) if has_alpha else None
+        alpha_decoder = av.VideoCodecContext.create(name, "r") if name else None
+        mattes: deque[av.VideoFrame] = deque()
         try:
             for packet in self._packets():
                 try:
                     frames = self.stream.decode(packet)
+                    mattes += alpha_decoder.decode(packet) if alpha_decoder else []
                 except av.InvalidDataError:
                     if count or not self._is_broadcast:
                         raise
@@ -121,7 +129,7 @@ class VideoFile(Video):
                         self._aspects[frame.width, frame.height] = aspect or Fraction(1)
                     self._tag(frame, is_first=not count)
                     count += 1
-                    yield frame
+                    yield self._composited(self._full_grey(frame), mattes.popleft() if mattes else frame)
         except av.FFmpegError as error:
             raise Unusable(self.path, f"truncated or damaged after frame {count}: {error.strerror}") from None
 
@@ -132,6 +140,32 @@ class VideoFile(Video):
         if name:
             raise Unusable(self.path, f"its colours are {name}, which is not supported")
         colour.resolve(frame)
+
+    def _full_grey(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """FFmpeg's scaler takes all grey for full range, whatever its tag says."""
+        if not frame.format.name.startswith("gray") or frame.color_range != colour.LIMITED:
+            return frame
+        # These call untagged grey limited, and expanding what is already full would clip it.
+        if self.stream.codec_context.codec.canonical_name not in ("hevc", "vvc", "av1"):
+            frame = self._filtered(frame, "lut=c0=(val-maxval*16/255)*255/219+0.5")
+        frame.color_range = colour.FULL
+        return frame
+
+    def _composited(self, frame: av.VideoFrame, matte: av.VideoFrame) -> av.VideoFrame:
+        """`frame` over white, by the alpha of `matte`. An opaque frame keeps its values."""
+        if not (matte.format.has_palette or any(component.is_alpha for component in matte.format.components)):
+            return frame
+        alpha = self._filtered(matte, "alphaextract", f"scale={SCALER}:sws_dither=none", "format=gray").to_ndarray()
+        # Screen recorders fill the fourth byte of an AVI's pixels with zeros.
+        is_padding = self.container.format.name == "avi" and self.stream.codec_context.name == "rawvideo"
+        if alpha.min() == 255 or (is_padding and not alpha.any()):
+            return frame
+        form, kind = ("rgb48le", np.uint16) if is_deep(frame) else ("rgb24", np.uint8)
+        shown = self._filtered(frame, f"scale={SCALER}", f"format={form}")
+        rows = np.frombuffer(shown.planes[0], kind).reshape(shown.height, -1)[:, : 3 * shown.width]
+        rows[:] = colour.over_white(rows.reshape(*alpha.shape, 3), alpha).reshape(rows.shape)
+        colour.resolve(shown)
+        return shown
 
     def _orientation(self, frame: av.VideoFrame) -> Orientation:
         matrix = _side_data(frame).get("DISPLAYMATRIX")

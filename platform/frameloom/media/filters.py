@@ -11,6 +11,10 @@ def layout(frame: av.VideoFrame) -> tuple[object, ...]:
     return (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, frame.color_trc)
 
 
+def is_deep(frame: av.VideoFrame) -> bool:
+    return max(component.bits for component in frame.format.components) > 8
+
+
 class Chain:
     """`filters`, such as `["hflip", "scale=64:64"]`, for frames of the layout of `like`."""
 
@@ -42,3 +46,18 @@ class Chain:
                 return
             assert isinstance(result, av.VideoFrame)
             yield result
+
+
+class Chains:
+    """Applies any filters to any frame, and keeps the chains that it builds."""
+
+    def __init__(self) -> None:
+        self._chains: dict[tuple[object, ...], Chain] = {}
+
+    def __call__(self, frame: av.VideoFrame, *filters: str) -> av.VideoFrame:
+        key = (*layout(frame), *filters)
+        if key not in self._chains:
+            if len(self._chains) > 8:  # the size may change without end
+                self._chains.clear()
+            self._chains[key] = Chain(frame, filters)
+        return self._chains[key](frame)

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from fractions import Fraction
+from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -156,7 +156,7 @@ def _runs(frames: list[_Frame], labels: Sequence[int] = ()) -> dict[str, list[st
     return {pattern(frames[0], labels): [frames[at].name for at in order]}
 
 
-def _order(columns: list[list[Fraction]], count: int) -> list[int]:
+def _order(columns: list[list[Decimal]], count: int) -> list[int]:
     """By the numbers from left to right. If one of them runs against that order, by the one that counts steadily."""
     rows = [tuple(column[at] for column in columns) for at in range(count)]
     if len(set(rows)) < count:  # 1.png and 01.png
@@ -172,15 +172,15 @@ def _order(columns: list[list[Fraction]], count: int) -> list[int]:
     return counters[0]
 
 
-def _values(column: Sequence[str]) -> list[Fraction]:
+def _values(column: Sequence[str]) -> list[Decimal]:
     """Numbers that sort as the fields do. The 85 in 1.85 may be decimals, which precede 1.9, or a count."""
     signed = not all(field.startswith("-") for field in column)  # or else it is a dash
     width = max(len(part) for field in column for part in _NUMBER.findall(field))
 
-    def value(field: str, pad_last: Callable[[str, int, str], str]) -> Fraction:
+    def value(field: str, pad_last: Callable[[str, int, str], str]) -> Decimal:
         whole, *rest = _NUMBER.findall(field)
         digits = [part.zfill(width) for part in rest[:-1]] + [pad_last(part, width, "0") for part in rest[-1:]]
-        return Fraction(f"{'-' * (signed and field[0] == '-')}{whole}.{''.join(digits)}0")
+        return Decimal(f"{'-' * (signed and field[0] == '-')}{whole}.{''.join(digits)}0")
 
     counted = [value(field, str.rjust) for field in column]
     if not (lasts := [match[1] for field in column if (match := re.search(r"\.([0-9]+)$", field))]):
@@ -198,11 +198,11 @@ def _values(column: Sequence[str]) -> list[Fraction]:
     return steady[0]
 
 
-def _steps(values: list[Fraction]) -> list[Fraction]:
+def _steps(values: list[Decimal]) -> list[Decimal]:
     return [b - a for a, b in itertools.pairwise(sorted(set(values)))]
 
 
-def _is_steady(values: list[Fraction]) -> bool:
+def _is_steady(values: list[Decimal]) -> bool:
     """Even steps, but for jitter or a dropped frame."""
     steps = _steps(values)
     return bool(steps) and max(steps) <= 2 * min(steps)

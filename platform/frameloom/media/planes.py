@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from . import colour
-from .filters import Chain, layout
+from .filters import Chains, is_deep, layout
 from .video import SCALER
 
 Arrays = tuple[np.ndarray, ...]
@@ -21,19 +21,18 @@ class Encodable:
     def __init__(self, first: av.VideoFrame) -> None:
         form, self.width, self.height = first.format, first.width, first.height
         is_rgb = form.is_rgb or form.has_palette
-        is_deep = max(component.bits for component in form.components) > 8
         # H.264 cannot subsample the chroma of an odd size.
         full_width = self.width % 2 or (not is_rgb and "444" in form.name)
         chroma = "444" if full_width else "422" if self.height % 2 or "422" in form.name else "420"
-        depth = "10le" if is_deep else ""
-        self.peak = 1023 if is_deep else 255
+        depth = "10le" if is_deep(first) else ""
+        self.peak = 1023 if is_deep(first) else 255
         self.yuv, self.rgb = f"yuv{chroma}p{depth}", f"gbrp{depth}"
         self.matrix = colour.BT709 if is_rgb else first.colorspace
         self.range = colour.LIMITED if is_rgb else first.color_range
         self.transfer, self.primaries = (
             colour.BT709 if tag == colour.UNSPECIFIED else tag for tag in (first.color_trc, first.color_primaries)
         )
-        self._chains: dict[tuple[object, ...], Chain] = {}
+        self._filtered = Chains()
 
     def conform(self, frame: av.VideoFrame) -> av.VideoFrame:
         if layout(frame)[:5] != (self.width, self.height, self.yuv, self.matrix, self.range):
@@ -72,14 +71,6 @@ class Encodable:
         kind = np.uint8 if self.peak == 255 else np.uint16
         planes: tuple[Any, ...] = frame.planes
         return [np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width] for plane in planes]
-
-    def _filtered(self, frame: av.VideoFrame, *filters: str) -> av.VideoFrame:
-        key = (*layout(frame), *filters)
-        if key not in self._chains:
-            if len(self._chains) > 8:  # the size may change without end
-                self._chains.clear()
-            self._chains[key] = Chain(frame, filters)
-        return self._chains[key](frame)
 
 
 def from_rgb(rgb: np.ndarray) -> av.VideoFrame:

@@ -13,13 +13,16 @@ from fractions import Fraction
 import av
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
 from ..errors import UserError
 from . import colour
 from .container import open_file
+from .filters import Chain
 from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
 from .names import PICTURE_FORMATS, UNSUPPORTED_SUFFIXES, suffix
-from .video import Video
+from .video import SCALER, Video
 
 ASSUMED_RATE = Fraction(25)
 
@@ -68,7 +71,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
             raise Unusable(path, NOT_A_VIDEO) from None
         except Image.DecompressionBombError:
             raise Unusable(path, f"too large: past the limit of {MAX_PIXELS:,} pixels") from None
-        except (OSError, SyntaxError, ValueError, EOFError) as error:
+        except (OSError, SyntaxError, ValueError, EOFError, av.FFmpegError) as error:
             raise Unusable(path, f"truncated or damaged picture: {error}") from None
 
 
@@ -106,21 +109,42 @@ def read_strip(path: PathLike) -> list[np.ndarray]:
 
 
 def _rgb(image: Image.Image) -> np.ndarray:
-    """Upright and in sRGB. Alpha is dropped."""
-    image.load()
-    profile = image.info.get("icc_profile")
+    """Upright, in sRGB, and over white where it is transparent."""
+    image, profile = _eight_bits(image), image.info.get("icc_profile")
     if image.getexif():
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them
-        levels = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
-        image = Image.fromarray(np.rint(levels).clip(0, 255).astype(np.uint8))
-    if image.mode == "P":
+    alpha = None
+    if image.has_transparency_data:
         image = image.convert("RGBA")
+        alpha = np.asarray(image.getchannel("A"))
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     if profile and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    rgb = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return rgb if alpha is None else colour.over_white(rgb, alpha)
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip deep grey, not scale it, and would wrap the white of deep JPEG 2000 round to black."""
+    data = b""
+    if isinstance(image, Jpeg2KImageFile) and image.fp and image.mode in ("RGB", "RGBA", "LA"):
+        image.fp.seek(0)
+        data = image.fp.read()
+    image.load()
+    if data and data[data.index(b"\xff\x4f\xff\x51") + 42] & 0x7F >= 8:  # the SIZ segment's bit depth, less one
+        [frame] = av.VideoCodecContext.create("jpeg2000", "r").decode(av.Packet(data))
+        frame.color_range = colour.FULL
+        return Image.fromarray(Chain(frame, [f"scale={SCALER}", "format=rgba"])(frame).to_ndarray())
+    if not image.mode.startswith(("I", "F")):
+        return image
+    is_twelve_bits = isinstance(image, TiffImageFile) and image.tag_v2.get(BITSPERSAMPLE) == (12,)
+    levels, white = np.asarray(image), 1 if image.mode == "F" else 4095 if is_twelve_bits else 65535
+    if "transparency" in image.info:
+        levels = np.where(levels == image.info["transparency"], white, levels)
+    grey = Image.fromarray(np.rint(levels * (255 / white)).clip(0, 255).astype(np.uint8))
+    grey.info["exif"] = image.getexif().tobytes()
+    return grey
 
 
 @functools.lru_cache(maxsize=8)

@@ -44,7 +44,7 @@ def is_truncated(file: BinaryIO, size: int) -> bool:
 
 
 def _mp4(read: Read, size: int) -> bool:
-    at, kind = 0, b""
+    at, kind, has_fragments = 0, b"", False
     while at + 8 <= size:
         head = read(at, 16).ljust(16, b"\xff")
         length, kind, long_length = struct.unpack(">I4sQ", head)
@@ -52,8 +52,10 @@ def _mp4(read: Read, size: int) -> bool:
         if length < 8:  # 0 means "to the end"
             return False
         at += length
+        has_fragments |= kind == b"moof"
         if at > size:
-            return kind in (b"mdat", b"moov", b"moof")  # anything else is a maker's trailer
+            # A plain file's mdat may overstate its length, so there the index decides. Anything else is a trailer.
+            return kind in (b"moov", b"moof") or (kind == b"mdat" and has_fragments)
     return kind == b"moof"
 
 

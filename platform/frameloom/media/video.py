@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from . import colour
-from .filters import Chain, layout
+from .filters import Chain, is_deep, layout
 from .limits import PathLike, Unusable, check_length
 
 T = TypeVar("T")
@@ -70,7 +70,8 @@ class Video(ABC):
                 check_length(self.path, time, next(counter))
                 if self.orientation.filters():
                     # vflip leaves rows in backward order in memory, which the copy mends.
-                    chain = chain or Chain(frame, [*self.orientation.filters(), "copy"])
+                    turn = [*_unshared(frame, 0, 0, frame.width, frame.height), *self.orientation.filters()]
+                    chain = chain or Chain(frame, [*turn, "copy"])
                     frame = chain(frame)
                 yield time, frame
 
@@ -111,11 +112,26 @@ class Video(ABC):
                 if excess > 1
                 else (frame.width, round(frame.height * excess))
             )
-            filters.append(f"crop={max(kept[0], 1)}:{max(kept[1], 1)}:exact=1")
+            kept = (max(kept[0], 1), max(kept[1], 1))
+            left, top = round((frame.width - kept[0]) / 2), round((frame.height - kept[1]) / 2)
+            if kept != (frame.width, frame.height):
+                filters += [*_unshared(frame, left, top, *kept), f"crop={kept[0]}:{kept[1]}:{left}:{top}:exact=1"]
         filters.append(f"scale={width}:{height}:{SCALER}")
         # The scaler writes planar RGB with SIMD and packed RGB without: the detour halves the time.
         filters += ["format=rgb48le"] if colour.needs_mapping(frame) else ["format=gbrp", "scale", "format=rgb24"]
         return [*filters, *self.orientation.filters(), *(["copy"] if self.orientation.flip_y else [])]
+
+
+def _unshared(frame: av.VideoFrame, left: int, top: int, width: int, height: int) -> list[str]:
+    """Filters that give each pixel its own colour, if the region's edges would part pixels that share one.
+
+    FFmpeg's crop would otherwise shift the chroma, swap U with V, or begin in the middle of a 16-bit sample.
+    """
+    form = frame.format
+    across, down = (2, 2) if form.is_bayer else (4 // form.chroma_width(4), 4 // form.chroma_height(4))
+    if not (left % across or width % across or top % down or height % down):
+        return []
+    return [f"scale={SCALER}", f"format={'gbrp' if form.is_rgb else 'yuv444p'}{'16le' if is_deep(frame) else ''}"]
 
 
 def resample(
