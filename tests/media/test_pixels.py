@@ -99,7 +99,8 @@ def test_planar_formats(tmp_path, name):
         shown = np.rot90(shown, quarters)[:, :: -1 if mirror else 1]
         case = (width, height, colours, quarters, mirror)
         margins = [draw.choice([2, 6, 10]), draw.randint(1, 16)]
-        assert_crops_show(path, shown, margins, case, 12 if "410" in name else 7)  # one colour for 4×4 pixels
+        # FFmpeg squeezes an incomplete last chroma sample in. At a quarter's resolution that is 3 pixels of 3 levels.
+        assert_crops_show(path, shown, margins, case, 7 + 9 * (name in ("yuv410p", "yuv411p")))
         with open_video(path, threads=1) as video:
             _, picture = next(video.pictures())
         rgb = picture.reformat(format="rgb24", interpolation="BICUBIC", src_color_range=picture.color_range)

@@ -82,7 +82,7 @@ def videos_in(path: Path, folder: Path) -> Iterator[Member | Unusable]:
     except _DAMAGE:
         raise Unusable(path, _CUT if count else "truncated, or not a tar") from None
     if contents.is_cut or not count:
-        raise Unusable(path, _CUT if contents.is_cut else "a tar with no video in it; if it holds frames, unpack it")
+        raise Unusable(path, _CUT if contents.is_cut else "a tar with no video in it")
 
 
 class _Contents:

@@ -7,6 +7,7 @@ import struct
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -106,7 +107,7 @@ class VideoFile(Video):
         declared, in_codec = self.stream.sample_aspect_ratio, codec.sample_aspect_ratio
         has_alpha = {key.lower(): value for key, value in self.stream.metadata.items()}.get("alpha_mode") == "1"
         name = _WEBM_ALPHA_DECODERS.get(codec.name) if has_alpha else None
-        alpha_decoder = av.VideoCodecContext.create(name, "r") if name else None
+        alpha_decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r")) if name else None
         mattes: deque[av.VideoFrame] = deque()
         try:
             for packet in self._packets():
@@ -162,7 +163,8 @@ class VideoFile(Video):
             return frame
         form, kind = ("rgb48le", np.uint16) if is_deep(frame) else ("rgb24", np.uint8)
         shown = self._filtered(frame, f"scale={SCALER}", f"format={form}")
-        rows = np.frombuffer(shown.planes[0], kind).reshape(shown.height, -1)[:, : 3 * shown.width]
+        plane: Any = shown.planes[0]
+        rows = np.frombuffer(plane, kind).reshape(shown.height, -1)[:, : 3 * shown.width]
         rows[:] = colour.over_white(rows.reshape(*alpha.shape, 3), alpha).reshape(rows.shape)
         colour.resolve(shown)
         return shown

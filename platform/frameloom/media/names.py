@@ -81,7 +81,7 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
         if mostly_strays or (patterns == 1 and not strays & {run[0], run[-1]}):
             return {"#": run}
 
-    runs = {}
+    runs: dict[str, list[str]] = {}
     for frames in groups.values():
         has_twins = len({_stem(frame.name) for frame in frames}) < len(frames)  # 1.jpg and 1.png are two runs
         for ending, alike in _grouped(frames, lambda frame: suffix(frame.name) * has_twins).items():  # noqa: B023
@@ -113,7 +113,8 @@ def _without_hashes(stems: list[str]) -> list[str]:
 
 def _by_leading_number(names: list[str]) -> list[str]:
     """Empty unless the names first differ in a whole number, which is another in each."""
-    start = len(os.path.commonprefix([_stem(name) for name in names]).rstrip("0123456789."))
+    shared = os.path.commonprefix([_stem(name) for name in names])  # noqa: RUF071
+    start = len(shared.rstrip("0123456789."))
     found = [re.match(r"\.?([0-9]+)(?![0-9a-z]|\.[0-9])", _stem(name)[start:]) for name in names]
     by_number = {int(match[1]): name for match, name in zip(found, names, strict=True) if match}
     return [by_number[number] for number in sorted(by_number)] if len(by_number) == len(names) else []
