@@ -154,6 +154,9 @@ def test_transparent_pictures_are_shown_over_white(tmp_path, ending):
         ("a.mov", "-c:v prores_ks -pix_fmt yuva444p10le"),
         ("animation.mov", "-c:v qtrle"),
         ("grey.mov", "-c:v png -pix_fmt ya8"),
+        ("grey16.mov", "-c:v png -pix_fmt ya16be"),
+        ("deep.mov", "-c:v png -pix_fmt rgba64be"),
+        ("palette.mov", "-c:v copy"),
         ("vp9.webm", "-c:v libvpx-vp9 -pix_fmt yuva420p -lossless 1"),
         ("vp8.webm", "-c:v libvpx -pix_fmt yuva420p -auto-alt-ref 0"),
         ("raw.avi", "-c:v rawvideo -pix_fmt bgra"),
@@ -161,9 +164,16 @@ def test_transparent_pictures_are_shown_over_white(tmp_path, ending):
     ],
 )
 def test_transparent_videos_are_shown_over_white(tmp_path, name, options):
-    cut_out().save(tmp_path / "a.png")
+    (cut_out().quantize() if "palette" in name else cut_out()).save(tmp_path / "a.png")
     ffmpeg("-loop 1 -i", tmp_path / "a.png", "-frames 3", options, tmp_path / name)
     assert_over_white(tmp_path / name, 3, has_half="grey" not in name)
+
+
+@pytest.mark.parametrize("pixels", ["pal8", "monob", "monow", "rgb555le", "rgb565le", "ya8", "rgba64le"])
+def test_opaque_black_and_white_in_rare_formats(tmp_path, pixels):
+    bits = numbered(1, 64, 32, first=0b10110010)[:, 16:]
+    path = encode(tmp_path / "a.nut", bits, f"-sws_dither none -c:v rawvideo -pix_fmt {pixels}")
+    assert np.abs(read_image(path, (62, 16)) - bits[0, :, 1:-1].astype(int)).max() < 8
 
 
 def test_a_transparent_colour_is_white(tmp_path):

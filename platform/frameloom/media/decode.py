@@ -156,7 +156,9 @@ class VideoFile(Video):
         """`frame` over white, by the alpha of `matte`. An opaque frame keeps its values."""
         if not (matte.format.has_palette or any(component.is_alpha for component in matte.format.components)):
             return frame
-        alpha = self._filtered(matte, "alphaextract", f"scale={SCALER}:sws_dither=none", "format=gray").to_ndarray()
+        unpack = [] if matte.format.is_planar else ["scale", "format=rgba"]  # a palette has no plane to extract
+        extract = [*unpack, "alphaextract", f"scale={SCALER}:sws_dither=none", "format=gray"]
+        alpha = self._filtered(matte, *extract).to_ndarray()
         # Screen recorders fill the fourth byte of an AVI's pixels with zeros.
         is_padding = self.container.format.name == "avi" and self.stream.codec_context.name == "rawvideo"
         if alpha.min() == 255 or (is_padding and not alpha.any()):
