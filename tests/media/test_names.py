@@ -34,6 +34,11 @@ SCHEMES = {
     "seconds without .0": lambda n: f"{n / 4:g}s",
     "epoch": lambda n: f"{1305031102 + n / 30:.6f}",
     "seconds and nanoseconds": lambda n: f"{1700000000 + n // 30}_{n % 30 * 33333333 + int(digest(n)[:3], 16):09}",
+    "seconds and milliseconds": lambda n: f"{1700000000 + n // 10}_{n % 10 * 100:03}",
+    "day first": clock("%d-%m-%Y_%H-%M-%S", 7200),
+    "month first": clock("%m.%d.%Y %H.%M.%S", 7200),
+    "hour like a year": clock("%Y_%m_%d_%H%M", 60 * 61),
+    "am and pm": clock("Screenshot %Y-%m-%d at %-I.%M.%S\u202f%p", 1700),
     "date and time": clock("%Y-%m-%d_%H-%M-%S", 7),
     "time-lapse": clock("%Y%m%d_%H%M", 3600),
     "milliseconds": clock("IMG_%Y%m%d_%H%M%S_%f", 0.25),
@@ -108,6 +113,7 @@ def test_patterns():
     [
         [f"{n:04}_{v}" for n in range(5) for v in range(2)],  # two cameras, or two frames a second
         ["1.5", "1.25"],
+        ["01-02-2024", "02-01-2024", "03-01-2024"],
         ["1", "01", "2", "02"],
         ["1_3", "2_2", "3_1"],
         [digest(n) for n in range(20)],

@@ -27,6 +27,10 @@ _VIDEO_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_VIDEO_WORDS)})[-_ ]?$")
 _FRAME_WORD = re.compile(r"(?<![a-z])(?:frame|f|t|step|im|img|image)[-_ ]?$")
 _DATE = r"(?:19|20)\d\d(?:[-_.]\d\d[-_.]\d\d|[01]\d[0-3]\d)(?!\d)"
 _TIME = "|".join(rf"\d\d?{first}\d\d?{second}\d+" for first, second in ("--", "__", "::", "hm"))
+_YEAR_LAST = re.compile(
+    r"(?<!\d)(?<!\d{4}[-_.])(?P<a>[0-3]\d)([-_.])(?P<b>[0-3]\d)\2(?P<year>(?:19|20)\d\d)(?!\d)", re.ASCII
+)
+_AM_PM = re.compile(r"(?<![0-9])([0-9]{1,2})((?:[-_.:][0-9]{2}){2})[-_\s]?([ap])m(?![a-z])")
 # What counts as one number: a date or time, a video's number, or a signed number with its decimals.
 _FIELD = re.compile(
     rf"((?:{_DATE}|{_TIME})(?:[-_.: thms]\d+)*"
@@ -68,7 +72,8 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
     pictures = [name for name in visible if suffix(name) in PICTURE_SUFFIXES]
     pictures = pictures or [name for name in visible if suffix(name) in UNSUPPORTED_SUFFIXES]
     groups = defaultdict(list)
-    for name, stem in zip(pictures, _without_hashes([_stem(name) for name in pictures]), strict=True):
+    stems = _without_hashes(_year_first([_in_24_hours(_stem(name)) for name in pictures]))
+    for name, stem in zip(pictures, stems, strict=True):
         parts = _FIELD.split(stem)
         groups["#".join(parts[::2]), len(parts)].append(_Frame(name, parts[::2], parts[1::2]))
 
@@ -93,6 +98,22 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _stem(name: str) -> str:
     return name.rpartition(".")[0].casefold()
+
+
+def _in_24_hours(stem: str) -> str:
+    return _AM_PM.sub(lambda time: f"{int(time[1]) % 12 + 12 * (time[3] == 'p')}-{time[2][1:3]}-{time[2][4:]}", stem)
+
+
+def _year_first(stems: list[str]) -> list[str]:
+    """Dates such as 31-01-2024 and 01-31-2024, as 2024-01-31. Only all of them together show which is the month."""
+    found = [_YEAR_LAST.search(stem) for stem in stems if re.search(r"\d\d[-_.]\d\d[-_.]\d", stem)]
+    dates = {(int(date["year"]), int(date["a"]), int(date["b"])) for date in found if date}
+    forms = [form for at, form in ((1, "{year}-{a}-{b}"), (2, "{year}-{b}-{a}")) if all(d[at] <= 12 for d in dates)]
+    if not (all(found) and forms):
+        return stems
+    if len(forms) > 1 and sorted(dates) != sorted(dates, key=lambda date: (date[0], date[2], date[1])):
+        raise Unordered
+    return [_YEAR_LAST.sub(lambda date: forms[0].format_map(date.groupdict()), stem, count=1) for stem in stems]
 
 
 def _without_hashes(stems: list[str]) -> list[str]:
@@ -144,11 +165,13 @@ def _runs(frames: list[_Frame], labels: Sequence[int] = ()) -> dict[str, list[st
     named = [at for at in repeating if _VIDEO_WORD.search(texts[at])]
     if 0 < len(named) < len(counts):
         return split(named)
-    if len(repeating) == len(counts) > 1:  # a grid, in which only the last number can be trusted to count frames
+    widths = {at: max(map(len, columns[at])) for at in counts}
+    is_unix_time = list(widths.values()) in ([10, 3], [10, 6], [10, 9])  # seconds, and their fraction
+    # A grid, in which only the last number can be trusted to count frames.
+    if len(repeating) == len(counts) > 1 and not is_unix_time:
         *earlier, last = counts
         if _FRAME_WORD.search(texts[last]):
             return split(earlier)
-        widths = {at: max(map(len, columns[at])) for at in counts}
         if any(counts[at] > counts[last] or widths[at] > widths[last] for at in earlier):
             raise Unordered
         if all(texts[at][-1:].isalpha() for at in earlier):
