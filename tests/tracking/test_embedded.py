@@ -78,6 +78,16 @@ def test_a_half_made_database_is_made_again_and_one_that_cannot_be_read_is_kept(
     assert run_names() == ["first"]
 
 
+def test_a_registry_that_is_in_order_is_read_without_writing_to_its_home(tmp_path, monkeypatch):
+    home = unpacked(tmp_path, monkeypatch) / ".frameloom"
+    store.connect()
+    (home / ".mlflow.lock").unlink(missing_ok=True)
+    (home / ".mlflow.lock").mkdir()  # no lock can be made, even by root
+    before = (home / "mlflow.db").read_bytes()
+    assert frameloom.load_model("models:/finished/latest")
+    assert (home / "mlflow.db").read_bytes() == before
+
+
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
 def test_a_project_that_moves_takes_its_models_along(tmp_path, monkeypatch, squares, carry):
     old, new = unpacked(tmp_path / "old", monkeypatch), tmp_path / "new é 100%_#"

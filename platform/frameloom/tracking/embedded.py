@@ -38,13 +38,14 @@ def uri_of(file: Path) -> str:
 def prepare() -> None:
     """Makes the database if there is none, and follows a home that was moved, renamed or copied."""
     with explained(home()):
+        if _is_made() and not _moves():
+            return  # without the lock, which a read-only home cannot give and a frozen process may hold
         home().mkdir(parents=True, exist_ok=True)
         with FileLock(home() / ".mlflow.lock"):
             if not _is_made():
                 _make()
-            with _opened() as connection:
-                for (location,) in connection.execute("select distinct artifact_location from experiments").fetchall():
-                    _follow_move(connection, location or "")
+            for location, runs in _moves().items():
+                _follow_move(location, runs)
 
 
 @contextlib.contextmanager
@@ -80,23 +81,38 @@ def _make() -> None:
     shutil.rmtree(new.parent)
 
 
-def _follow_move(connection: sqlite3.Connection, location: str) -> None:
-    old, new = Path(unquote(urlsplit(location).path)), artifacts()
-    if not location.startswith("file:") or old.name != new.name or old.resolve() == new.resolve():
-        return
-    query = "select run_uuid from runs where substr(artifact_uri, 1, length(:old)) = :old"
-    runs = [run for (run,) in connection.execute(query, {"old": f"{location}/"})]
-    is_old_home = not old.exists() and old.parent.name == home().name
-    if not (is_old_home or any((new / run).exists() for run in runs)):
-        return  # a place that the user chose, or artifacts that did not come along
+def _path(location: str) -> Path:
+    return Path(unquote(urlsplit(location).path))
+
+
+def _moves() -> dict[str, list[str]]:
+    """The earlier places of `artifacts` that the database still names, each with its runs."""
+    moves, new = {}, artifacts()
+    with _opened() as connection:
+        for (location,) in connection.execute("select distinct artifact_location from experiments").fetchall():
+            if not (location or "").startswith("file:"):
+                continue
+            if (old := _path(location)).name != new.name or old.resolve() == new.resolve():
+                continue
+            query = "select run_uuid from runs where substr(artifact_uri, 1, length(:old)) = :old"
+            runs = [run for (run,) in connection.execute(query, {"old": f"{location}/"})]
+            # Otherwise it is a place that the user chose, or the artifacts did not come along.
+            if any((new / run).exists() for run in runs) or (not old.exists() and old.parent.name == home().name):
+                moves[location] = runs
+    return moves
+
+
+def _follow_move(location: str, runs: list[str]) -> None:
+    old, new = _path(location), artifacts()
     for file in (file for run in runs for file in (old / run).rglob("*") if file.is_file()):
         if not (copy := new / file.relative_to(old)).exists():  # 0.2.0 went on writing to the old place
             write_whole(*open_url(copy), file.read_bytes())
     change = {"old": location, "new": new.as_uri()}
-    for table in _tables(connection):
-        for _, column, *_ in connection.execute(f'pragma table_info("{table}")').fetchall():
-            connection.execute(
-                f'update "{table}" set "{column}" = :new || substr("{column}", length(:old) + 1) '
-                f"""where substr("{column}" || '/', 1, length(:old) + 1) = :old || '/'""",
-                change,
-            )
+    with _opened() as connection:
+        for table in _tables(connection):
+            for _, column, *_ in connection.execute(f'pragma table_info("{table}")').fetchall():
+                connection.execute(
+                    f'update "{table}" set "{column}" = :new || substr("{column}", length(:old) + 1) '
+                    f"""where substr("{column}" || '/', 1, length(:old) + 1) = :old || '/'""",
+                    change,
+                )
