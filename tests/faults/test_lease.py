@@ -219,6 +219,18 @@ def test_where_deleting_is_not_allowed_every_checkpoint_stays(s3, monkeypatch):
     assert ["DeleteObject" in warning for warning in warnings] == [True]
 
 
+def test_a_damaged_checkpoint_that_is_saved_again_is_kept(tmp_path):
+    checkpoints = writable(str(tmp_path))
+    first, second, third = (Checkpoint(step, {"weight": torch.ones(1)}, []) for step in (1, 2, 3))
+    checkpoints.save(first)
+    checkpoints.save(second)
+    max(tmp_path.glob("step-*")).write_bytes(b"damaged")
+    assert checkpoints.load(lambda warning: None).step == 1
+    checkpoints.save(second)
+    checkpoints.save(third)
+    assert len(list(tmp_path.glob("step-*"))) == 3
+
+
 def test_a_version_that_is_sent_late_does_not_become_the_latest(tmp_path, monkeypatch, squares):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 0)
     model, client = new_model(preset("p2p-tiny")), store.connect()

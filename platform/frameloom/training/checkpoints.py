@@ -48,7 +48,8 @@ class Checkpoints:
         described = {"format": FORMAT, "events": [(event.step, event.metrics) for event in checkpoint.events]}
         data = safetensors.torch.save(portable(checkpoint.state), {"frameloom": json.dumps(described)})
         assert self._lease, "saving takes the lease"
-        self._lease.write(f"{self.url}/step-{checkpoint.step:09d}-{_checksum(data)}.safetensors", data)
+        self._lease.write(url := f"{self.url}/step-{checkpoint.step:09d}-{_checksum(data)}.safetensors", data)
+        self._damaged.discard(url)  # a step that is trained again may give the same name
         older = [path for step, _, path in self._files() if step < checkpoint.step]
         kept = [path for path in older if path not in self._damaged][: KEEP - 1]
         for path in older:
