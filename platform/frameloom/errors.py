@@ -12,6 +12,10 @@ class UserError(ValueError):
     """A mistake the user can mend. The command line prints it without a traceback and exits with 2."""
 
 
+class NoSuchModel(UserError):
+    """A model is known to be gone, as opposed to out of reach."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a mistyped `word`."""
     known = sorted(choices)

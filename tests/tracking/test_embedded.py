@@ -15,6 +15,7 @@ import mlflow.pyfunc
 import pytest
 
 import frameloom
+from frameloom.cluster.publish import _seen_by
 from frameloom.errors import UserError
 from frameloom.tracking import registry, store
 from frameloom.tracking.runs import Run
@@ -86,6 +87,15 @@ def test_a_registry_that_is_in_order_is_read_without_writing_to_its_home(tmp_pat
     before = (home / "mlflow.db").read_bytes()
     assert frameloom.load_model("models:/finished/latest")
     assert (home / "mlflow.db").read_bytes() == before
+
+
+def test_a_base_that_cannot_be_read_is_not_one_that_saw_no_footage(tmp_path, monkeypatch):
+    home = unpacked(tmp_path, monkeypatch) / ".frameloom"
+    assert _seen_by("models:/finished/1")
+    assert [_seen_by(gone) for gone in ("models:/finished/2", "models:/gone/1", str(tmp_path / "gone"))] == [[]] * 3
+    (home / "mlflow.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(UserError, match="not a database"):
+        _seen_by("models:/finished/1")
 
 
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])

@@ -1,17 +1,17 @@
 """A finished run's last checkpoint, as a version in the registry."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..datasets.dataset import Dataset
-from ..errors import RunError, UserError
+from ..errors import NoSuchModel, RunError
 from ..evaluation.left_out import as_json, left_out_of_run, trained_on
 from ..evaluation.lineage import Seen, read_seen
 from ..models.spec import TrainConfig
 from ..tracking.loading import locate
 from ..tracking.registry import register, registered
 from ..tracking.runs import Run
-from ..tracking.store import Away
 from ..training.checkpoints import Checkpoints
 from ..training.events import VALIDATION
 
@@ -43,10 +43,11 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
 
 
 def _seen_by(base: str | None) -> list[Seen]:
+    """A base that is only out of reach raises, or `promote` would for good take its footage as new to this model."""
     try:
+        if base and not base.startswith("models:") and not Path(base).exists():
+            raise NoSuchModel(f"{base} is gone.")
         return read_seen(locate(base).folder) if base else []
-    except Away:
-        raise
-    except UserError as error:
+    except NoSuchModel as error:
         log.warning("The sources of the model that this one started from cannot be recorded. %s", error)
         return []

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ..config import home
-from ..errors import UserError
+from ..errors import NoSuchModel
 from ..models.folder import WEIGHTS
 
 MODEL_FOLDER = "artifacts/model"
@@ -46,7 +46,7 @@ def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path])
 
 def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
     if not _holds(folder, sha256):
-        raise UserError(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
+        raise NoSuchModel(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
     return folder
 
 

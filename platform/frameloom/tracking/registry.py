@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from .. import storage
 from ..config import home
-from ..errors import UserError, suggest
+from ..errors import NoSuchModel, UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
 from ..lease import LeaseLost
 from ..training.events import VALIDATION
@@ -123,7 +123,7 @@ def resolve(uri: str) -> ModelVersion:
         except MlflowException as error:
             if not is_missing(error):
                 raise
-    raise UserError(f"There is no {uri}. The latest version is {uri_of(latest)}.")
+    raise NoSuchModel(f"There is no {uri}. The latest version is {uri_of(latest)}.")
 
 
 def with_alias(name: str, alias: str) -> ModelVersion | None:
@@ -212,5 +212,5 @@ def _latest(client: MlflowClient, name: str) -> ModelVersion:
     if not versions:
         names = [model.name for model in client.search_registered_models() if model.name != name]
         hint = suggest(name, names) if names else "It holds no model."
-        raise UserError(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
+        raise NoSuchModel(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
     return max(versions, key=lambda version: int(version.version))
