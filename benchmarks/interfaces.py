@@ -19,9 +19,10 @@ import numpy as np
 from fastapi.testclient import TestClient
 
 import frameloom
+from frameloom.inference.server import Limits, make_app
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip, write_image
-from frameloom.serving.app import Limits, make_app
+from frameloom.models.calls import signature_inputs
 from frameloom.tracking.registry import resolve
 
 FAMILIES, USUAL, SIZE = ("p2p", "bmbc", "monkeynet", "videoae", "videoae4d"), 30, (320, 240)
@@ -92,10 +93,10 @@ def main() -> None:
             model, pyfunc = frameloom.load_model(uri), mlflow.pyfunc.load_model(resolve(uri).source)
             client, command = (
                 TestClient(make_app(uri, model, Limits(2**30, 10**4, 10**7, 0), os.cpu_count())),
-                model.config.command,
+                model.config.task.command,
             )
             for warmed in (model, pyfunc):
-                warmed.predict(*model.example())
+                warmed.predict(signature_inputs(model.config))
             uploads = [(field, (name, Path(name).read_bytes())) for field, name in files]
             line = [sys.executable, "-m", "frameloom", command, uri, *words.split(), "-o", "out.mp4"]
             times = [

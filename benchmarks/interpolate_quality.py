@@ -17,13 +17,13 @@ import av
 import numpy as np
 
 import frameloom
-from frameloom.clips.cuts import SIDE, mark_cuts
-from frameloom.clips.retiming import Retiming
+from frameloom.clips.cuts import mark_cuts
+from frameloom.inference.files import apply
+from frameloom.inference.options import Encoding
 from frameloom.media.mp4 import Mp4Options, open_mp4
-from frameloom.media.planes import Encodable
+from frameloom.media.planes import Yuv
 from frameloom.media.reader import open_video
 from frameloom.models.tensors import tune_host
-from frameloom.uses.interpolation import interpolate_video
 
 RATE = Fraction(25)
 
@@ -32,17 +32,16 @@ def compare(model, path, limit, folder):
     """Mean PSNR of the blend, ffmpeg and the model."""
     with open_video(path) as video:
         frames = [frame for _, frame in itertools.islice(video.pictures(), limit)]
-    form = Encodable(frames[0])
+    form = Yuv(frames[0])
     frames = [form.conform(frame) for frame in frames]
-    cuts = np.array([is_cut for is_cut, _ in mark_cuts(frames, lambda frame: form.thumbnail(frame, SIDE))])
+    cuts = np.array([is_cut for is_cut, _ in mark_cuts(frames, form.thumbnail)])
     kept, truth, scored = frames[::2], frames[1:-1:2], ~(cuts[1:-1:2] | cuts[2::2])
 
     source, ours, theirs = (str(folder / name) for name in ("in.mp4", "ours.mp4", "theirs.mp4"))
     with open_mp4(Path(source), RATE, Mp4Options(crf=0)) as write:
         for number, frame in enumerate(kept):
             write(frame, number / RATE, (number + 1) / RATE)
-    with open_video(source) as video:
-        interpolate_video(model, video, ours, Retiming(RATE, factor=2), crf=0)
+    apply(model.config.task(), model.config, lambda: model, {"input": [source]}, ours, Encoding(crf=0))
     filters = "tpad=stop=2:stop_mode=clone,minterpolate=fps=50:mi_mode=mci"  # it swallows the last two frames
     ffmpeg = ["ffmpeg", "-v", "error", "-nostdin", "-y", "-i", source, "-vf", filters]
     subprocess.run([*ffmpeg, "-qp", "0", "-preset", "ultrafast", theirs], check=True)

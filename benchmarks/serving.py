@@ -19,8 +19,9 @@ import psutil
 import requests
 
 import frameloom
+from frameloom.inference.files import apply
+from frameloom.inference.options import Encoding
 from frameloom.media.reader import read_image
-from frameloom.uses import generate
 
 sys.path.append(str(Path(__file__).parents[1] / "infra"))
 from services import free_ports, running, wait_until
@@ -66,9 +67,9 @@ def main() -> None:
     good = [("points", (Path(path).name, Path(path).read_bytes())) for path in given.points]
     bad = [([good[0], ("points", ("x.png", b"text"))], {}), (good, {"frames": 10**6}), (good, {"frames": "ten"})]
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = generate.Arguments(given.model, tuple(given.points), f"{scratch}/out.mp4")
+        arguments = model.config, lambda: model, {"points": given.points}, f"{scratch}/out.mp4", Encoding()
         print("arrays to arrays:", timed(lambda: model.generate(pictures)))
-        print("files to .mp4, in this process:", timed(lambda: generate.run(arguments, lambda: model)))
+        print("files to .mp4, in this process:", timed(lambda: apply(model.config.task(), *arguments)))
         command = [sys.executable, "-m", "frameloom", "serve", given.model, "--port", port]
         with running(command, Path(scratch, "log.txt")) as server:
             url = f"http://127.0.0.1:{port}/generate"

@@ -10,6 +10,7 @@ import pytest
 
 from frameloom.cli import common, main
 from frameloom.media.writer import write_clip, write_image
+from frameloom.models.catalog import tasks
 from services import ROOT
 from support.commands import FRAMELOOM, clean_environment, gliding_squares, run
 
@@ -59,7 +60,7 @@ def test_every_command_gets_past_its_parser(page, monkeypatch):
 
     monkeypatch.setattr(common.tyro, "cli", only_parse)
     for words, _ in commands(page.read_text()):
-        if "--config" in words or "nextframe-tiny" in words:  # these need what an earlier command makes
+        if "--config" in words or {"nextframe-tiny", "extend"} & {*words}:  # these need what an earlier command makes
             continue
         with pytest.raises(Parsed):
             main.main(words)
@@ -82,10 +83,10 @@ def test_the_manual_runs_from_start_to_end(tmp_path):
         text = NOT_FROM_THE_START.split(page.read_text())[0]
         for words, is_job in commands(text):
             line = " ".join(words).replace("-small", "-tiny").replace("~/", "")
-            if not (is_job or re.search(r"s3://|--recipe|^serve|nextframe", line)):
+            if not (is_job or re.search(r"s3://|--recipe|^serve|^extend|nextframe", line)):
                 run([*FRAMELOOM, *re.sub(r"--(steps|trials) \d+", r"--\1 4", line).split()], **there)
                 ran.add(words[0])
         for program in blocks(text, "python"):
             tracking = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/.frameloom/mlflow.db"}
             run([sys.executable, "-c", program], **there | {"env": environment | tracking})
-    assert ran >= main.COMMANDS.keys() - {"serve", "demo", "doctor"}
+    assert ran >= {*main.COMMANDS, *tasks()} - {"serve", "demo", "doctor"}

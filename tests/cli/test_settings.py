@@ -6,6 +6,7 @@ import pytest
 
 from frameloom.cli.common import emit, table
 from frameloom.cli.main import COMMANDS
+from frameloom.models.catalog import tasks
 from services import ROOT, free_ports
 
 YAML = "steps: 7\nlr: 1e-4\nmodel:\n  beta: 2e-5\n  alpha_cpc: 10\n"
@@ -25,7 +26,7 @@ def test_a_file_is_checked_only_as_the_flags_leave_it(cli, data, tmp_path):
 
 def test_names_can_neither_steer_the_terminal_nor_begin_a_line(cli, tmp_path, capsys):
     name, shown = "é\x1b[2J\nerror: \u202e\udcff", r"é\x1b[2J\nerror: \u202e\udcff"
-    assert shown in cli.refusal("interpolate", "model", name, "-o", tmp_path / "out.mp4")
+    assert shown in cli.refusal("interpolate", name, "in.mp4", "-o", tmp_path / "out.mp4")
     logging.getLogger("frameloom.any").warning("Of %s.", name)
     emit({}, [name, *table(["source"], [[name]])], as_json=False)
     assert capsys.readouterr() == (f"{shown}\nsource\n{shown}\n", f"warning: Of {shown}.\n")
@@ -130,7 +131,7 @@ def test_help_imports_nothing_heavy():
 import contextlib, sys
 from frameloom.cli.common import emit, table
 from frameloom.cli.main import main
-for words in [[command] for command in {list(COMMANDS)}] + [["train", "p2p-small"]]:
+for words in [[command] for command in {[*COMMANDS, *tasks(), "--help"]}] + [["train", "p2p-small"]]:
     with contextlib.suppress(SystemExit):
         main([*words, "--help"])
 sys.exit(" ".join({{"torch", "ray", "mlflow", "av", "numpy"}} & sys.modules.keys()) or None)

@@ -57,7 +57,7 @@ def test_skeletons_come_out_as_poses_or_as_figures(cli, tmp_path):
         ("warp a.png -o out.mp4", "at least two"),
         ("warp a.png b.png -o out.avi", "out.avi"),
         ("warp a.png b.png --frames 1 -o out.mp4", "at least 2"),
-        ("warp a.png --reconstruct --frames 99999999999999999999 -o out.mp4", "--frames can be at most"),
+        ("warp a.png --reconstruct --frames 99999999999999999999 -o out.mp4", "--frames must be at most"),
         ("warp a.png b.png --samples 1000000000 -o out.mp4", "pass the limit"),
         ("skeleton a.png b.png -o out.mp4", "poses in .npy"),
         (". a.png b.png -o out.mp4", "whole Frameloom model"),

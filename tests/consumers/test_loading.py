@@ -17,10 +17,12 @@ from mlflow import MlflowClient
 
 import frameloom
 from frameloom.errors import UserError
+from frameloom.models.calls import signature_inputs
 from frameloom.tracking import registry
 from frameloom.tracking.cache import MODEL_FOLDER, cached
 from frameloom.tracking.store import tracking_uri
 from services import free_ports, running, wait_until
+from support.calls import stored_call
 from support.commands import clean_environment, python_without_frameloom, run
 from support.registered import register
 
@@ -48,14 +50,16 @@ def pyfunc(name):
 
 def consumer_environment():
     strict = {"MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false", "HF_HUB_OFFLINE": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
-    return clean_environment("", MLFLOW_TRACKING_URI=tracking_uri(), MLFLOW_MODEL_CATALOG_URI="", **strict)
+    return clean_environment(
+        "", PYTHONPATH="", MLFLOW_TRACKING_URI=tracking_uri(), MLFLOW_MODEL_CATALOG_URI="", **strict
+    )
 
 
 def consume(python, folder):
     run([python, "-c", CONSUMER], cwd=folder, env=consumer_environment())
     for name in FAMILIES:
         model = frameloom.load_model(f"models:/{name}/1")
-        np.testing.assert_equal(dict(np.load(folder / f"{name}.npz")), model.predict(*model.example()))
+        np.testing.assert_equal(dict(np.load(folder / f"{name}.npz")), model.predict(signature_inputs(model.config)))
 
 
 def test_every_family_loads_without_frameloom_ray_pickle_or_the_hub(shelf, tmp_path):
@@ -84,51 +88,6 @@ def test_a_version_carries_what_a_stranger_needs(shelf, name):
     assert shelf.dataset.version in card and "| repeat | 1 |" in card
 
 
-@pytest.mark.parametrize(
-    ("words", "inputs", "params"),
-    [
-        ("generate p2p a64.png b64.png --frames 6 --seed 2", {"points": [0, 4]}, {"frames": 6, "seed": 2}),
-        (
-            "generate p2p a64.png b64.png a64.png --frames 3 4 --continuous",
-            {"points": [0, 4, 0]},
-            {"segments": [3, 4], "continuous": True},
-        ),
-        ("generate p2p a64.png b64.png --loop", {"points": [0, 4]}, {"loop": True}),
-        ("generate p2p clip64 --reconstruct --frames 5", {"points": ...}, {"reconstruct": True}),
-        ("interpolate bmbc clip64", {"frames": ...}, {}),
-        ("interpolate bmbc clip64 --factor 3", {"frames": ...}, {"factor": 3}),
-        ("interpolate bmbc clip64 --fps 60 --input-fps 24", {"frames": ...}, {"fps": 60.0, "input_fps": 24.0}),
-        ("interpolate bmbc clip64 --slow 2.5", {"frames": ...}, {"slow": 2.5}),
-        (
-            "animate monkeynet b32.png clip32 --scale --explain",
-            {"still": 4, "driver": ...},
-            {"scale": True, "explain": True},
-        ),
-        ("animate monkeynet b32.png clip32 --transfer absolute", {"still": 4, "driver": ...}, {"transfer": "absolute"}),
-        ("animate monkeynet b32.png --frames 3", {"still": 4, "driver": [0]}, {"image_to_video": True, "frames": 3}),
-        (
-            "view videoae a64.png --path orbit --frames 4 --amount 0.3",
-            {"frames": [0]},
-            {"path": "orbit", "frames": 4, "amount": 0.3},
-        ),
-        ("view videoae b64.png --follow clip64", {"frames": [4, 0, 1, 2, 3, 4]}, {"mode": "follow"}),
-        ("view videoae clip64 --stabilise --smooth 1", {"frames": ...}, {"mode": "stabilise", "smooth": 1}),
-        ("view videoae4d clip64 --time 0.5 2.25", {"frames": ...}, {"times": [0.5, 2.25]}),
-        (
-            "view videoae4d clip64 --time 1.5 --path circle --frames 3",
-            {"frames": ...},
-            {"times": [1.5], "path": "circle", "frames": 3},
-        ),
-    ],
-)
-def test_pyfunc_gives_what_the_command_gives(shelf, cli, words, inputs, params):
-    command, name, *rest = words.split()
-    cli.json(command, f"models:/{name}/1", *rest, "-o", "out.npy")
-    clip = shelf.clip[:, ::2, ::2] if name == "monkeynet" else shelf.clip
-    [made] = pyfunc(name).predict({key: clip[rows] for key, rows in inputs.items()}, params).values()
-    np.testing.assert_array_equal(made[0] if name == "p2p" else made, np.load("out.npy"))
-
-
 def test_pyfunc_exports_and_replays_a_trajectory_as_the_command_does(shelf, cli):
     cli.json("view", "models:/videoae/1", "clip64", "--trajectory", "path.txt")
     cameras = pyfunc("videoae").predict({"frames": shelf.clip}, {"mode": "trajectory"})["cameras"]
@@ -148,7 +107,7 @@ def test_versions_from_different_releases_each_run_their_own_code_in_one_process
     code.write_text(code.read_text().replace("frames.float().mul(255)", "(1 - frames.float()).mul(255)"))
     models = [mlflow.pyfunc.load_model(str(folder)) for folder in (tmp_path / "earlier", later, stored("p2p"))]
     installed = frameloom.load_model("models:/p2p/1")
-    inputs, params = installed.example()
+    inputs, params = stored_call(installed)
     earlier, inverted, same = (model.predict(inputs, params)["clips"].astype(int) for model in models)
     np.testing.assert_allclose(
         earlier, np.load(EARLIER_RELEASE.with_name("p2p-tiny") / "expected.npz")["clips"], atol=1

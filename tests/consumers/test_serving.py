@@ -1,4 +1,3 @@
-import io
 import json
 import signal
 import socket
@@ -11,9 +10,9 @@ import requests
 from fastapi.testclient import TestClient
 
 import frameloom
+from frameloom.inference.server import Limits, make_app
 from frameloom.media import limits
 from frameloom.media.writer import write_clip, write_image
-from frameloom.serving.app import Limits, make_app
 from services import free_ports
 from support.browser import browser_page
 from support.commands import FRAMELOOM, clean_environment, descendants, started, survivors
@@ -36,24 +35,6 @@ def client(shelf, monkeypatch):
 def post(client, endpoint, files, **fields):
     uploads = [(field, (name, Path(name).read_bytes())) for field, name in (pair.split("=") for pair in files.split())]
     return client.post(endpoint, files=uploads, data=fields)
-
-
-@pytest.mark.parametrize(
-    ("words", "files", "fields"),
-    [
-        ("generate p2p a64.png b64.png --frames 5", "points=a64.png points=b64.png", {"frames": 5}),
-        ("interpolate bmbc clip.mp4 --factor 3", "input=clip.mp4", {"factor": 3}),
-        ("animate monkeynet a64.png clip.mp4 --clamp", "still=a64.png driver=clip.mp4", {"clamp": True}),
-        ("view videoae a64.png --follow clip.mp4", "input=a64.png follow=clip.mp4", {}),
-        ("view videoae4d clip.mp4 --time 0.5 1.5", "input=clip.mp4", {"time": [0.5, 1.5]}),
-    ],
-)
-def test_every_family_answers_what_its_command_writes(client, cli, words, files, fields):
-    command, name, *rest = words.split()
-    cli.json(command, f"models:/{name}/1", *rest, "-o", "out.npy")
-    answer = post(server := client(name), f"/{command}", files, format="npy", **fields)
-    np.testing.assert_array_equal(np.load(io.BytesIO(answer.content)), np.load("out.npy"))
-    assert f"/{command}" in server.get("/openapi.json").json()["paths"]
 
 
 @pytest.mark.parametrize(

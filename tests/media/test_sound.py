@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 from av.stream import Disposition
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from frameloom.media.reader import open_video
@@ -76,6 +76,7 @@ def carried(source, slow=1):
 
 @pytest.mark.parametrize(("ending", "codec"), FORMATS)
 @settings(max_examples=4, derandomize=True)
+@example(starts=(0, 0.2), overhang=1, rate=48_000, slow=1)
 @given(
     starts=st.tuples(st.sampled_from([0, 0.12, 1]), st.sampled_from([0, 0.2])),
     overhang=st.sampled_from([1, 0, -0.2]),
@@ -128,4 +129,4 @@ def test_animate_keeps_the_drivers_sound_for_as_long_as_it_runs(cli, tmp_path):
     cli.json(*words, 1, "--mute")
     with av.open(str(out)) as container:
         assert not container.streams.audio
-    assert "--frames can be at most" in cli.refusal(*words, 10**20)
+    assert "--frames must be at most" in cli.refusal(*words, 10**20)

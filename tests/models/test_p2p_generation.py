@@ -100,7 +100,7 @@ def test_predict_reaches_every_mode(model):
         (POINTS[:1], {}, "at least two"),
         (POINTS, {"frames": 2}, "at least 3 frames"),
         (POINTS, {"frames": [4, 4, 4]}, "each of the 2"),
-        (POINTS[:, :32], {}, "64×64×3"),
+        (POINTS[..., :2], {}, "H×W×3"),
         (POINTS / 255, {}, "uint8"),
         (POINTS, {"samples": 0}, "one sample"),
         (POINTS, {"frames": 10**9}, "limit"),

@@ -59,7 +59,7 @@ class Staged(VideoModel):
             terms = {"generator": (1 - verdict).square().mean(), "critic": critic}
         return Losses(terms, terms)
 
-    score = preview = predict = example = None
+    score = preview = None
 
 
 def random_clips(spec, count, seed=0):

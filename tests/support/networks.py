@@ -21,6 +21,7 @@ from frameloom.models.videoae.viewer import Viewer
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 
+from .calls import stored_call
 from .models import random_clips, stirred
 from .moving import pan
 
@@ -104,8 +105,8 @@ def lively(config):
 
 
 def predicted(model):
-    """The model's example call, on moving textures or on random poses."""
-    inputs, params = model.example()
+    """The stored call, on moving textures or on random poses."""
+    inputs, params = stored_call(model)
     for name, array in inputs.items():
         if array.dtype == np.uint8:
             inputs[name] = pan(len(array) if array.ndim == 4 else 1, *array.shape[-3:-1]).reshape(array.shape)

@@ -10,6 +10,7 @@ import torch
 from frameloom.models.store import read_model
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.trainer import Trainer, new_model, section
+from support.calls import stored_call
 
 STORED = Path(__file__).with_name("format1")
 RELEASED = Path(__file__).with_name("release-0.2.0")
@@ -19,7 +20,7 @@ RELEASED = Path(__file__).with_name("release-0.2.0")
 def test_a_stored_model_predicts_what_it_did(name):
     model = read_model(STORED / name)
     for key, expected in np.load(STORED / name / "expected.npz").items():
-        np.testing.assert_allclose(model.predict(*model.example())[key].astype(float), expected, atol=1)
+        np.testing.assert_allclose(model.predict(*stored_call(model))[key].astype(float), expected, atol=1)
 
 
 def test_a_stored_interpolator_predicts_what_it_did():

@@ -1,5 +1,4 @@
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 from frameloom.metrics.image import psnr, quantise
 from frameloom.models.contract import Draws, Losses, Scores, VideoModel
 from frameloom.models.spec import Protocol
-from frameloom.models.tensors import to_device, to_float, to_uint8
+from frameloom.models.tensors import to_uint8
 
 from .presets import NextFrameConfig
 
@@ -39,8 +38,6 @@ class NextFrame(VideoModel):
         return {"truth": clips, "model": self.continued(clips)}
 
     @torch.inference_mode()
-    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        return {"clip": to_uint8(self.continued(to_float(to_device(inputs["frames"][None], self.device))))[0]}
-
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        return {"frames": np.zeros((2, 16, 16, 3), np.uint8)}, {}
+    def after(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        clip = torch.stack([self.fitted(earlier), self.fitted(later)], 1)
+        return to_uint8(self.continued(clip))[0, 2]

@@ -6,6 +6,8 @@ from frameloom.clips.spec import ClipSpec
 from frameloom.config import Config
 from frameloom.models.spec import Objective, Preset, Protocol, Range, Stage, TrainConfig, Update
 
+from .task import Extend
+
 if TYPE_CHECKING:
     from .model import NextFrame
 
@@ -21,6 +23,7 @@ class Network(Config):
 
 class NextFrameConfig(TrainConfig):
     family: ClassVar[str] = "nextframe"
+    task: ClassVar = Extend
 
     model: Network = Network()
 

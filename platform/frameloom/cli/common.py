@@ -1,12 +1,13 @@
 """Parsing and printing that every command shares."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import tyro
 from tyro import _errors
@@ -15,6 +16,18 @@ from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")
 REPEATABLE = ("--search",)
+MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."
+Model = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL", help=MODEL_HELP)]
+Json = Annotated[bool, tyro.conf.arg(help="Print the result as JSON.")]
+
+
+def record(doc: str | None, fields: list[Any], *bases: type) -> Any:
+    """A dataclass for `parse`, for arguments that are known only at run time."""
+    made = dataclasses.make_dataclass(
+        "Flags", fields, bases=bases, frozen=True, kw_only=True, namespace={"__doc__": doc}
+    )
+    made.__module__ = "builtins"  # it has no source, and tyro would parse whole modules in search of it
+    return made
 
 
 def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool = False) -> T:

@@ -4,8 +4,7 @@ import dataclasses
 
 from ..config import storage_root
 from ..errors import RunError
-from ..uses.options import Json
-from .common import emit, parse, table
+from .common import Json, emit, parse, table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,7 @@ import tyro
 
 from ..config import threads
 from ..errors import UserError
-from ..uses.options import Json
-from .common import emit, parse, table
+from .common import Json, emit, parse, table
 
 if TYPE_CHECKING:
     from ..evaluation.evaluate import Evaluation

@@ -10,8 +10,7 @@ import tyro
 
 from ..errors import UserError
 from ..storage import is_local
-from ..uses.options import Json, Model
-from .common import emit, parse
+from .common import Json, Model, emit, parse
 
 
 @dataclass(frozen=True)
@@ -50,5 +49,5 @@ def main(argv: list[str]) -> None:
         partial.mkdir()
         for file in files:
             shutil.copyfile(file, partial / file.name)
-    text = f"Wrote {uri} to {target}. Use it with `frameloom {config.command} {target}`."
+    text = f"Wrote {uri} to {target}. Use it with `frameloom {config.task.command} {target}`."
     emit({"model": uri, "output": target, "family": config.family}, text, as_json=arguments.json)

@@ -4,7 +4,7 @@ import importlib
 import logging
 import sys
 
-from .. import __version__, uses
+from .. import __version__
 from ..errors import RunError, UserError, one_line, suggest
 
 COMMANDS = {
@@ -14,10 +14,6 @@ COMMANDS = {
     "train": "Train a preset and register the model",
     "sweep": "Search a preset's loss weights and register the best model",
     "evaluate": "Score models on held-out clips, beside trivial baselines",
-    "generate": "Make a clip that passes through the given pictures",
-    "interpolate": "Raise a video's frame rate, or slow it down",
-    "animate": "Move a still picture like a driving video",
-    "view": "See a picture or a video from other viewpoints, or at other moments",
     "models": "List the registry's models, or trace one to its run and data",
     "promote": "Make a version the champion, unless the champion is better",
     "export": "Write a model as a folder that loads without MLflow",
@@ -40,12 +36,23 @@ def _tell(message: str) -> None:
     print(one_line(message), file=sys.stderr, flush=True)
 
 
+def _run(command: str, argv: list[str]) -> None:
+    if command in COMMANDS:
+        return importlib.import_module(f".{command}", __package__).main(argv)
+    from ..models.catalog import tasks
+
+    known = tasks()
+    if command in known:
+        return importlib.import_module(".apply", __package__).main(known[command], argv)
+    if command not in ("-h", "--help"):
+        raise UserError(f"There is no command {command}. {suggest(command, [*COMMANDS, *known])}")
+    groups = COMMANDS, {name: task.summary().rstrip(".") for name, task in known.items()}
+    rows = ("\n".join(f"  {name:<13}{summary}" for name, summary in group.items()) for group in groups)
+    return print("usage: frameloom COMMAND [--help] ...\n\n{}\n\nWith a trained model:\n{}".format(*rows))
+
+
 def main(argv: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if command in ("-h", "--help"):
-        rows = "\n".join(f"  {name:<13}{summary}" for name, summary in COMMANDS.items())
-        print(f"usage: frameloom COMMAND [--help] ...\n\n{rows}")
-        return 0
     if command == "--version":
         print(__version__)
         return 0
@@ -54,12 +61,7 @@ def main(argv: list[str] | None = None) -> int:
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
     try:
-        if command not in COMMANDS:
-            raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
-        if command in uses.COMMANDS:
-            importlib.import_module(".use", __package__).main(command, rest)
-        else:
-            importlib.import_module(f".{command}", __package__).main(rest)
+        _run(command, rest)
     except (UserError, RunError) as error:
         _tell(f"error: {error}")
         return 2 if isinstance(error, UserError) else 1

@@ -5,8 +5,7 @@ from typing import Any
 
 import tyro
 
-from ..uses.options import Json
-from .common import emit, parse, table
+from .common import Json, emit, parse, table
 from .data import listed
 
 

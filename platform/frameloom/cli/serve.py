@@ -6,10 +6,8 @@ import sys
 import time
 from dataclasses import dataclass
 
-from .. import uses
 from ..errors import UserError
-from ..uses.options import Json, Model
-from .common import emit, parse
+from .common import Json, Model, emit, parse
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,11 @@ def main(argv: list[str]) -> None:
     from ..tracking.loading import load_folder, locate
 
     uri, folder = locate(arguments.model)
-    if (command := read_config(folder).command) not in uses.COMMANDS:
-        raise UserError(f"{uri} has no command that takes files. Serve it with `mlflow models serve`.")
+    command = read_config(folder).task.command
     load_folder(folder)  # so that a damaged model is named here, and not in a replica's log
     from ..cluster.serve import serving
     from ..cluster.signals import stop_requests
-    from ..serving.app import Limits
+    from ..inference.server import Limits
 
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)
     stdout = sys.stdout

@@ -13,7 +13,7 @@ from ..errors import UserError
 from ..fields import flatten, with_fields
 from ..models import catalog
 from ..models.spec import TrainConfig
-from .common import flags_in, parse
+from .common import flags_in, parse, record
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
     preset = catalog.preset(str(name))
     flags = _flags_of(preset)
     settings: Any = Annotated[type(flags), tyro.conf.arg(name="", help="")]
-    parsed = parse(_record(options.__doc__, [("settings", settings, flags)], options), argv, command, both_ways=True)
+    parsed = parse(record(options.__doc__, [("settings", settings, flags)], options), argv, command, both_ways=True)
     # A flag replaces the file's value even where it repeats the preset's.
     typed = {re.sub(r"(^|\.)no-", r"\1", flag[2:]).replace("-", "_") for flag, _ in flags_in(argv)}
     defaults, values = (flatten(dataclasses.asdict(one)) for one in (flags, parsed.settings))
@@ -97,12 +97,4 @@ def _flags_of(config: BaseModel) -> Any:
             (group := _flags_of(value), type(group)) if isinstance(value, BaseModel) else (value, info.annotation)
         )
         fields.append((name, Annotated[kind, tyro.conf.arg(help=info.description or "")], value))
-    return _record(" ", fields)()
-
-
-def _record(doc: str | None, fields: list[Any], *bases: type) -> Any:
-    made = dataclasses.make_dataclass(
-        "Flags", fields, bases=bases, frozen=True, kw_only=True, namespace={"__doc__": doc}
-    )
-    made.__module__ = "builtins"  # it has no source, and tyro would parse whole modules in search of it
-    return made
+    return record(" ", fields)()

@@ -39,7 +39,7 @@ def main(argv: list[str]) -> None:
         dry_run(request, check(request, open_dataset(request.data))[0], {}, as_json=options.json)
         return
     trained = train(request, options.checkpoint_every)
-    text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.command}`."
+    text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.task.command}`."
     emit(dataclasses.asdict(trained), text, as_json=options.json)
 
 

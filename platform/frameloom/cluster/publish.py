@@ -1,7 +1,6 @@
 """A finished run's last checkpoint, as a version in the registry."""
 
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..datasets.dataset import Dataset
@@ -45,8 +44,6 @@ def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Data
 def _seen_by(base: str | None) -> list[Seen]:
     """A base that is only out of reach raises, or `promote` would for good take its footage as new to this model."""
     try:
-        if base and not base.startswith("models:") and not Path(base).exists():
-            raise NoSuchModel(f"{base} is gone.")
         return read_seen(locate(base).folder) if base else []
     except NoSuchModel as error:
         log.warning("The sources of the model that this one started from cannot be recorded. %s", error)

@@ -13,7 +13,7 @@ from ..errors import UserError
 from .runtime import connect
 
 if TYPE_CHECKING:
-    from ..serving.app import Limits
+    from ..inference.server import Limits
 
 AT_THE_DOOR = 64
 """Beyond its queue, a replica takes this many requests, only to refuse them at once or to tell its health."""
@@ -32,8 +32,8 @@ def serving(name: str, folder: Path, limits: "Limits", host: str, port: int, rep
         each = threads(room // replicas)
 
         def app() -> Any:
+            from ..inference.server import make_app
             from ..models.tensors import tune_host
-            from ..serving.app import make_app
             from ..tracking.loading import load_folder
 
             tune_host()

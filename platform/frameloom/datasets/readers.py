@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..clips.retiming import ASSUMED_RATE
 from ..media.names import UNORDERED
 from ..media.reader import Unusable, Video, open_frames, open_strip, open_video
-from ..media.stills import ASSUMED_RATE, Stills
+from ..media.stills import Stills
 from ..media.video import resample
 from .arrays import HUMAN36M_RATE, read_array, read_human36m
 from .cameras import read_cameras

@@ -31,7 +31,7 @@ class Mp4Options:
 def open_mp4(
     path: Path, rate: Fraction, options: Mp4Options
 ) -> Iterator[Callable[[av.VideoFrame, Fraction, Fraction], None]]:
-    """Gives a function that takes a frame (see `planes.Encodable`) and the seconds at which it comes and goes."""
+    """Gives a function that takes a frame (see `planes.Yuv`) and the seconds at which it comes and goes."""
     tick = Fraction(1, rate.numerator * math.ceil(MIN_TICKS_PER_SECOND / rate.numerator))
     quality = {"crf": str(options.crf)} if options.crf else {"qp": "0"}  # at 10 bits, CRF 0 is not lossless
     with av.open(str(path), "w", format="mp4", options={"movflags": "+faststart"}) as container:

@@ -5,14 +5,14 @@ from typing import Any
 import av
 import numpy as np
 
+from ..clips.cuts import SIDE
+from ..clips.footage import PixelFormat, Planes
 from . import colour
 from .filters import Chains, is_deep, layout
 from .video import SCALER
 
-Arrays = tuple[np.ndarray, ...]
 
-
-class Encodable:
+class Yuv(PixelFormat):
     """Brings frames to the size and colours of `first`, in a pixel format that H.264 holds.
 
     YUV frames keep their values, HDR included. RGB becomes BT.709.
@@ -40,10 +40,10 @@ class Encodable:
             frame = self._filtered(frame, scale, f"format={self.yuv}")
         return self._tagged(frame)
 
-    def thumbnail(self, frame: av.VideoFrame, side: int) -> np.ndarray:
-        return self._filtered(frame, f"scale={side}:{side}:flags=area", "format=rgb24").to_ndarray()
+    def thumbnail(self, frame: av.VideoFrame) -> np.ndarray:
+        return self._filtered(frame, f"scale={SIDE}:{SIDE}:flags=area", "format=rgb24").to_ndarray()
 
-    def split(self, frame: av.VideoFrame, *, yuv: bool) -> Arrays:
+    def split(self, frame: av.VideoFrame, *, yuv: bool) -> Planes:
         """A conformed frame's luma (1×H×W) and chroma (2×h×w), or else its RGB (3×H×W)."""
         if yuv:
             luma, *chroma = self._views(frame)
@@ -51,7 +51,7 @@ class Encodable:
         green, blue, red = self._views(self._filtered(frame, f"scale={SCALER}", f"format={self.rgb}"))
         return (np.stack([red, green, blue]),)
 
-    def join(self, arrays: Arrays) -> av.VideoFrame:
+    def join(self, arrays: Planes) -> av.VideoFrame:
         """The reverse of `split`."""
         is_rgb = len(arrays) == 1
         frame = self._tagged(av.VideoFrame(self.width, self.height, self.rgb if is_rgb else self.yuv))
@@ -61,6 +61,13 @@ class Encodable:
         for view, plane in zip(self._views(frame), planes, strict=True):
             view[:] = plane
         return self.conform(frame)
+
+    def to_rgb(self, frame: av.VideoFrame) -> np.ndarray:
+        """In the source's own transfer and primaries, so that `from_rgb` gives its colours back."""
+        return np.rint(self.split(frame, yuv=False)[0].transpose(1, 2, 0) * (255 / self.peak)).astype(np.uint8)
+
+    def from_rgb(self, rgb: np.ndarray) -> av.VideoFrame:
+        return self.join((np.rint(rgb.transpose(2, 0, 1) * (self.peak / 255)),))
 
     def _tagged(self, frame: av.VideoFrame) -> av.VideoFrame:
         frame.colorspace, frame.color_range = self.matrix, self.range
@@ -73,7 +80,7 @@ class Encodable:
         return [np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width] for plane in planes]
 
 
-def from_rgb(rgb: np.ndarray) -> av.VideoFrame:
+def rgb_frame(rgb: np.ndarray) -> av.VideoFrame:
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24")
     colour.resolve(frame)
     return frame

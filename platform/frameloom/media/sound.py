@@ -146,8 +146,9 @@ def _copied(stream: AudioStream, output: OutputContainer, sound: Sound) -> Itera
         for packet in _clocked(stream, sound.origin):
             assert packet.time_base
             now = round(_start(packet) / sample)
-            packet.pts = packet.dts = last = now if last is None else max(now, last + 1)
-            packet.duration = round((packet.duration or 0) * packet.time_base / sample)
+            gap = 0 if last is None else max(1, now - last)  # stands in for a duration that Matroska leaves out
+            packet.pts = packet.dts = last = now if last is None else last + gap
+            packet.duration = round((packet.duration or 0) * packet.time_base / sample) or gap
             packet.time_base, packet.stream = sample, track
             yield packet
 

@@ -16,6 +16,7 @@ from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
+from ..clips.retiming import ASSUMED_RATE
 from ..errors import UserError
 from . import colour
 from .container import open_file
@@ -23,8 +24,6 @@ from .filters import Chain
 from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
 from .names import PICTURE_FORMATS, UNSUPPORTED_SUFFIXES, suffix
 from .video import SCALER, Video
-
-ASSUMED_RATE = Fraction(25)
 
 
 class Stills(Video):

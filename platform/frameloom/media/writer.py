@@ -6,24 +6,23 @@ from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from ..errors import UserError
+from ..clips.footage import RGB, Frame
+from ..clips.retiming import parse_rate
 from .limits import check_made
 from .mp4 import Mp4Options, open_mp4
 from .outputs import FOLDER, SOFTWARE, check_output, ending_of, staged
-from .planes import Encodable, from_rgb
+from .planes import Yuv, rgb_frame
 from .sound import Sound
-
-__all__ = ["check_output", "open_clip", "write_clip", "write_image"]
 
 log = logging.getLogger(__name__)
 Write = Callable[[np.ndarray, Fraction, Fraction], None]
 """Takes uint8 H×W×3 RGB, and the seconds at which it comes and goes."""
-MIN_RATE, MAX_RATE = Fraction(1, 100), 1000
 GIF_TICK = Fraction(1, 100)
 GIF_MIN_TICKS = 2
 """Browsers and FFmpeg show a frame with a shorter delay for ten ticks."""
@@ -35,49 +34,44 @@ def write_image(path: str | Path, rgb: np.ndarray) -> None:
         Image.fromarray(rgb).save(draft)
 
 
-def write_clip(out: str, frames: Iterable[np.ndarray], fps: float | Fraction, sound: Sound | None = None) -> int:
-    """Frames are uint8 H×W×3, all of one size. Returns their number. Only an .mp4 takes the sound."""
-    if not MIN_RATE <= fps <= MAX_RATE:
-        raise UserError(f"The frame rate must be from {float(MIN_RATE)} to {MAX_RATE}, not {fps}.")
-    rate, count = Fraction(fps).limit_denominator(1001), 0
-    with open_clip(out, rate, sound) as write:
+def write_clip(out: str, pictures: Iterable[np.ndarray], fps: float | Fraction, sound: Sound | None = None) -> int:
+    """uint8 H×W×3 pictures at a constant rate. Returns their number. Only an .mp4 takes the sound."""
+    rate = parse_rate(fps)
+    frames = (Frame(picture, number / rate, (number + 1) / rate) for number, picture in enumerate(pictures))
+    return write_frames(out, frames, rate, Mp4Options(sound=sound))[0]
+
+
+def write_frames(out: str, frames: Iterable[Frame], rate: Fraction, mp4: Mp4Options) -> tuple[int, Fraction]:
+    """`rate` is nominal: each frame brings its own times. Returns their number, and when the last one goes."""
+    check_output(out)
+    sinks: dict[str, Any] = {".mp4": partial(_mp4, options=mp4), ".gif": _gif, ".npy": _npy, FOLDER: _pngs}
+    count, shapes = 0, set()
+    with staged(out) as draft, sinks[ending_of(out)](draft, rate) as write:
         for count, frame in enumerate(frames, 1):
             check_made(count)
-            write(frame, (count - 1) / rate, count / rate)
+            if frame.format is RGB:
+                shapes.add(shape := frame.picture.shape)
+                if frame.picture.dtype != np.uint8 or shape[2:] != (3,) or len(shapes) > 1:
+                    raise ValueError(f"Frames must be uint8 H×W×3 of one size, not {frame.picture.dtype} {shape}.")
+            write(frame.picture, frame.start, frame.end)
         if not count:
             raise ValueError("There are no frames to write.")
-    return count
+    return count, frame.end
 
 
 @contextmanager
-def open_clip(out: str, rate: Fraction, sound: Sound | None = None) -> Iterator[Write]:
-    """The clip appears when the block ends without an error. `rate` is nominal: each frame brings its own times."""
-    check_output(out)
-    ending = ending_of(out)
-    sink = partial(_mp4, sound=sound) if ending == ".mp4" else {".gif": _gif, ".npy": _npy, FOLDER: _pngs}[ending]
-    shapes = set()
+def _mp4(path: Path, rate: Fraction, options: Mp4Options) -> Iterator[Write]:
+    """It also takes PyAV's frames, as `Yuv` holds them."""
+    yuv = None
 
-    def checked(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
-        shapes.add(rgb.shape)
-        if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or len(shapes) > 1:
-            raise ValueError(f"Frames must be uint8 H×W×3 of one size, not {rgb.dtype} {rgb.shape}.")
-        write(rgb, start, end)
+    def write(picture: Any, start: Fraction, end: Fraction) -> None:
+        nonlocal yuv
+        if isinstance(picture, np.ndarray):
+            yuv = yuv or Yuv(rgb_frame(picture))
+            picture = yuv.conform(rgb_frame(picture))
+        write_frame(picture, start, end)
 
-    with staged(out) as draft, sink(draft, rate) as write:
-        yield checked
-
-
-@contextmanager
-def _mp4(path: Path, rate: Fraction, sound: Sound | None) -> Iterator[Write]:
-    encodable = None
-
-    def write(rgb: np.ndarray, start: Fraction, end: Fraction) -> None:
-        nonlocal encodable
-        frame = from_rgb(rgb)
-        encodable = encodable or Encodable(frame)
-        write_frame(encodable.conform(frame), start, end)
-
-    with open_mp4(path, rate, Mp4Options(sound=sound)) as write_frame:
+    with open_mp4(path, rate, options) as write_frame:
         yield write
 
 

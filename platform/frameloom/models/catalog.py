@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from ..errors import UserError, suggest
 from .spec import Preset, TrainConfig
+from .task import Task
 
 ENTRY_POINTS = "frameloom.models"
 HERE = Path(__file__).parent
@@ -30,13 +31,29 @@ def presets(family: str | None = None) -> dict[str, Preset]:
         return found
     for point in entry_points(group=ENTRY_POINTS):
         try:
-            found |= importlib.import_module(point.module).PRESETS if family in (None, point.name) else {}
+            found |= _of_plug_in(point.module, found) if family in (None, point.name) else {}
         except Exception as error:  # another package's code may raise anything
             problem = f"The plug-in {point.name} ({point.module}) cannot be loaded: {type(error).__name__}: {error}"
             if family:
                 raise UserError(problem) from error
             log.warning("%s", problem)
     return found
+
+
+def _of_plug_in(module: str, others: Mapping[str, Preset]) -> dict[str, Preset]:
+    own: dict[str, Preset] = importlib.import_module(module).PRESETS
+    taken = {other.config.task.command: other.config.task for other in others.values()}
+    for config in (one.config for one in own.values()):
+        if not hasattr(config, "task"):
+            raise TypeError(f"{type(config).__name__} declares no `task`. See docs/adding-a-model.md.")
+        if taken.get(config.task.command, config.task) is not config.task:
+            raise TypeError(f"another model's task has the command {config.task.command}.")
+    return own
+
+
+def tasks() -> dict[str, type[Task]]:
+    """By command."""
+    return {one.config.task.command: one.config.task for one in presets().values()}
 
 
 def preset(name: str) -> TrainConfig:

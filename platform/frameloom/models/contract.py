@@ -12,7 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..clips.footage import Frame
 from ..errors import UserError
+from . import calls
+from .pictures import fit_picture
 from .spec import Protocol, TrainConfig
 from .tensors import to_device
 
@@ -69,7 +72,7 @@ class Scores:
 
 
 class VideoModel(nn.Module, ABC):
-    """A network with its losses, scoring and inference."""
+    """A network with its losses and scoring. Its `Task` is declared by its configuration."""
 
     def __init__(self, config: TrainConfig) -> None:
         super().__init__()
@@ -120,13 +123,21 @@ class VideoModel(nn.Module, ABC):
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
         """Labelled rows of a picture of validation clips, each B×frames×3×H×W in [0, 1]."""
 
-    @abstractmethod
-    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Every inference mode, on plain arrays. This is what MLflow's `predict` calls."""
+    def run(self, *inputs: Any, **options: Any) -> Iterator[np.ndarray]:
+        """The model's task on arrays, with its command's flags as keywords. Gives uint8 H×W×3 frames, lazily."""
+        kind = self.config.task
+        given = [*inputs, *(options.pop(one.name, None) for one in kind.inputs[len(inputs) :])]
+        return map(np.asarray, calls.timed_frames(calls.on_arrays(kind.parse(options), self, given)))
 
-    @abstractmethod
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """Small inputs for `predict`, and every parameter with its default. They become the model's signature."""
+    def predict(
+        self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any] | None = None
+    ) -> dict[str, np.ndarray]:
+        """The same, as MLflow calls it."""
+        return calls.predict(self, inputs, params or {})
+
+    def fitted(self, picture: np.ndarray | Frame) -> Tensor:
+        """A picture of any size, as 1×3×H×W at the task's `size`. No interface resizes in any other way."""
+        return fit_picture(picture, self.config.task.size(self.config), self.device)
 
 
 def _with_forward(holder: nn.Module) -> Iterator[nn.Module]:

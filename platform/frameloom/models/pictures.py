@@ -2,23 +2,28 @@
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
-from ..errors import UserError
+from ..clips.footage import Frame, as_rgb
 from .layers.warp import resize
+from .task import Size
 from .tensors import to_device, to_float
 
 
-def square_picture(frame: np.ndarray, size: int, device: torch.device, *, crop: bool = True) -> Tensor:
-    """uint8 H×W×3 as 1×3×size×size: its central square, or without `crop` all of it, stretched."""
-    stacked = np.asarray(frame)[None]
-    if stacked.dtype != np.uint8 or stacked.ndim != 4 or stacked.shape[-1] != 3 or not stacked.size:
-        raise UserError(f"Pictures must be uint8 H×W×3, not {stacked.dtype} of shape {stacked.shape[1:]}.")
-    if crop:
-        height, width = stacked.shape[1:3]
-        top, left, side = max(0, height - width) // 2, max(0, width - height) // 2, min(height, width)
-        stacked = stacked[:, top : top + side, left : left + side]
-    return resize(to_float(to_device(stacked, device)), (size, size), antialias=True)
+def fit_picture(picture: np.ndarray | Frame, size: Size | None, device: torch.device) -> Tensor:
+    """uint8 H×W×3 as 1×3×h×w: its largest central part of that shape, or all of it, stretched."""
+    rgb = as_rgb(picture)
+    if size is None:
+        return to_float(to_device(rgb[None], device))
+    if size.fit == "crop":
+        height, width = rgb.shape[:2]
+        rows, columns = min(height, width * size.height // size.width), min(width, height * size.width // size.height)
+        rgb = rgb[(height - rows) // 2 :, (width - columns) // 2 :][: max(1, rows), : max(1, columns)]
+    # Shrunk while it is 8-bit and on the host: ten times as quick, and CUDA cannot shrink a photo that far.
+    small = min(size.width, rgb.shape[1]), min(size.height, rgb.shape[0])
+    rgb = np.asarray(Image.fromarray(rgb).resize(small, Image.Resampling.BILINEAR))
+    return resize(to_float(to_device(rgb[None], device)), (size.height, size.width), antialias=True)
 
 
 def between_ends(clips: Tensor, inner: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from ..clips.spec import ClipSpec
 from ..config import Config
 from ..metrics.glossary import Meaning
+from .task import Task
 
 if TYPE_CHECKING:
     from .contract import VideoModel
@@ -105,8 +106,8 @@ class TrainConfig(Config):
 
     family: ClassVar[str]
     """The name of the family's folder, and the first word of its presets."""
-    command: ClassVar[str] = "evaluate"
-    """The `frameloom` command that uses a trained model."""
+    task: ClassVar[type[Task]]
+    """What a trained model does for its user."""
     glossary: ClassVar[Mapping[str, Meaning]] = {}
     """What its metrics mean, for reports, beyond those in `metrics.glossary`."""
     clip_flags: ClassVar[str] = ""

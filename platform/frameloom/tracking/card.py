@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..models.calls import signature_inputs, signature_params
+from ..models.task import options_of
+
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
@@ -21,12 +24,21 @@ FACTS = {
 
 
 def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> str:
-    config, (inputs, params) = model.config, model.example()
+    config, task = model.config, model.config.task
     count = sum(parameter.numel() for parameter in model.parameters())
     facts = [f"| {title} | {_code(lineage[key])} |" for key, title in FACTS.items() if key in lineage]
     metric = config.objective().metric
     scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
-    arrays = ", ".join(f"`{key}` ({array.dtype}, such as {array.shape})" for key, array in inputs.items())
+    examples, size = signature_inputs(config), task.size(config)
+    about = {name: option.help for option in options_of(task) for name in option.names}
+    about |= {one.key: one.help for one in task.inputs if one.flag}
+    arrays = [
+        f"| `{one.key}` | {array.dtype}, such as {array.shape} | {one.help} |"
+        for one in task.inputs
+        if (array := examples.get(one.key)) is not None
+    ]
+    params = [f"| `{key}` | `{default!r}` | {about[key]} |" for key, (_, default) in signature_params(task).items()]
+    resizing = f" Pictures are brought to {size.width}×{size.height} ({size.fit})." if size else ""
     return "\n".join(
         [
             f"# {name}",
@@ -37,10 +49,13 @@ def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> st
             *([f"| | {metric} |\n|---|---|", *scores] if scores else ["The dataset had no usable `val` clips."]),
             "\nIt has been measured only on footage like its own. `frameloom evaluate` scores it on yours.",
             "\n## Use\n",
-            f"`frameloom {config.command} MODEL ...`, `frameloom.load_model(MODEL)`, or for a registered version "
+            f"{task.summary()}{resizing}\n",
+            f"`frameloom {task.command} MODEL ...`, `frameloom.load_model(MODEL)`, or for a registered version "
             "`mlflow.pyfunc.load_model(MODEL).predict(inputs, params)`.\n",
-            f"- Inputs: {arrays}.",
-            f"- Parameters, with their defaults: {', '.join(f'`{key}={value!r}`' for key, value in params.items())}.\n",
+            "| Input | Array | |\n|---|---|---|",
+            *arrays,
+            *(["\n| Parameter | Default | |\n|---|---|---|", *params] if params else []),
+            "",
         ]
     )
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import UserError
+from ..errors import NoSuchModel, UserError
 from ..models.folder import read_config
 
 if TYPE_CHECKING:
@@ -22,15 +22,17 @@ def locate(uri: str) -> Located:
 
         return Located(uri_of(version := resolve(uri)), fetch(version))
     if not (folder := Path(uri).expanduser().absolute()).is_dir():
-        raise UserError(f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a folder.")
+        raise NoSuchModel(
+            f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a folder."
+        )
     return Located(str(folder), folder)
 
 
-def load(uri: str, *, family: str | None = None, command: str | None = None) -> "VideoModel":
-    """One of another family, or for another command, is refused with the command that suits it."""
+def load(uri: str, *, family: str | None = None) -> "VideoModel":
+    """One of another family is refused with the command that suits it."""
     config = read_config(folder := locate(uri).folder)
-    if family not in (None, config.family) or command not in (None, config.command):
-        raise UserError(f"{uri} is a {config.family} model. Use it with `frameloom {config.command}`.")
+    if family not in (None, config.family):
+        raise UserError(f"{uri} is a {config.family} model. Use it with `frameloom {config.task.command}`.")
     return load_folder(folder)
 
 

@@ -28,7 +28,7 @@ class FrameloomModel(PythonModel):
         )
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        return self.model.predict(model_input, params or {})
+        return self.model.predict(model_input, params)
 
 
 set_model(FrameloomModel())

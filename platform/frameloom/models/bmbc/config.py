@@ -10,6 +10,7 @@ from ...clips.spec import ClipSpec
 from ...config import Config
 from ..schedules import linear_decay
 from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from .task import Interpolate
 
 if TYPE_CHECKING:
     from .paper.model import PaperModel
@@ -20,7 +21,7 @@ class InterpolationConfig(TrainConfig):
     """What the networks share: how they are used and scored."""
 
     family: ClassVar[str] = "bmbc"
-    command: ClassVar[str] = "interpolate"
+    task: ClassVar = Interpolate
     clip_flags: ClassVar[str] = "--crop"
 
     crop: int = Field(ge=16, multiple_of=16)

@@ -3,24 +3,23 @@
 A light model's operations are too small to share between cores, so each of several threads takes whole frames.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from itertools import chain, islice, pairwise
+from typing import Any, Generic, TypeVar
 
-import numpy as np
 import torch
 
+from ...clips.cuts import mark_cuts
+from ...clips.footage import Frame, Planes
+from ...clips.retiming import Retiming, Slot
 from ..tensors import autocast, to_device
-
-if TYPE_CHECKING:
-    from .interpolator import Interpolator
+from .interpolator import Interpolator
 
 T = TypeVar("T")
-Arrays = tuple[np.ndarray, ...]
-"""A picture's planes, each C×H×W, of uint8 or uint16."""
 MAX_WORKERS = 4  # more would wait for the interpreter's lock
 MAX_GROUP, PIXELS_PER_GROUP = 4, 2**22  # of the pairs that a light model takes at once
 
@@ -29,24 +28,44 @@ MAX_GROUP, PIXELS_PER_GROUP = 4, 2**22  # of the pairs that a light model takes 
 class Span(Generic[T]):
     """One frame of a video, and the stretch from it to the next."""
 
-    planes: Arrays
+    planes: Planes
     seconds: float
     wanted: Sequence[tuple[float, T]]
     """Fractions of the way to the next frame, each with a label. 0 and 1 need no work, nor does the last span."""
+    peak: int = 255
+    """The planes' largest value."""
 
     @property
     def has_work(self) -> bool:
         return any(0 < t < 1 for t, _ in self.wanted)
 
 
-def in_between(
-    model: "Interpolator", spans: Iterable[Span[T]], peak: int = 255
-) -> Generator[tuple[T, Arrays | None], None, None]:
-    """Each wanted label in order, with its new picture, or None at 0 and 1. `peak` is the planes' largest value."""
+def retimed(model: Interpolator, video: Iterable[Frame], retiming: Retiming, counts: Counter[str]) -> Iterator[Frame]:
+    """Originals pass through untouched, and a cut shows the nearer one."""
+
+    def spans() -> Iterator[Span[tuple[Slot, Frame]]]:
+        marked = mark_cuts(video, lambda frame: frame.format.thumbnail(frame.picture))
+        for (_, frame), (is_cut, following) in pairwise(chain(marked, [(False, None)])):
+            assert frame
+            counts.update(source_frames=1, cuts=is_cut)
+            slots = retiming.slots(frame.start, frame.end, cut=is_cut, last=following is None)
+            wanted = [(slot.t, (slot, following if following and slot.t == 1 else frame)) for slot in slots]
+            planes = frame.format.split(frame.picture, yuv=model.takes_yuv)
+            yield Span(planes, float(frame.end - frame.start), wanted, frame.format.peak)
+
+    with closing(in_between(model, spans())) as results:
+        for (slot, original), made in results:
+            counts.update(new_frames=made is not None)
+            picture = original.picture if made is None else original.format.join(made)
+            yield Frame(picture, slot.start, slot.end, original.format)
+
+
+def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple[T, Planes | None], None, None]:
+    """Each wanted label in order, with its new picture, or None at 0 and 1."""
 
     def study(span: Span[T]) -> tuple[Span[T], Any]:
         return span, model.study(
-            tuple(to_device(plane[None], model.device).float().div_(peak) for plane in span.planes)
+            tuple(to_device(plane[None], model.device).float().div_(span.peak) for plane in span.planes)
         )
 
     def relate(group: list[tuple[None, Any, Any]]) -> list[tuple[Span[T], Any]]:
@@ -66,7 +85,7 @@ def in_between(
         before, after = (s[1] if s and abs(s[0].seconds / span.seconds - 1) < 0.1 else None for s in (before, after))
         return span, pair and model.steady(before, pair, after)
 
-    def render(pair: Any, t: float, label: T) -> tuple[T, Arrays | None]:
+    def render(pair: Any, peak: int, t: float, label: T) -> tuple[T, Planes | None]:
         if pair is None or not 0 < t < 1:
             return label, None
         kind = torch.uint8 if peak < 256 else torch.uint16
@@ -77,11 +96,13 @@ def in_between(
         studied = workers.map_ahead(study, zip(spans))
         related = chain.from_iterable(workers.map_ahead(relate, zip(groups(_with_neighbours(studied, before=False)))))
         steadied = workers.map_ahead(steady, _with_neighbours(related))
-        yield from workers.map_ahead(render, ((pair, *wish) for span, pair in steadied for wish in span.wanted))
+        yield from workers.map_ahead(
+            render, ((pair, span.peak, *wish) for span, pair in steadied for wish in span.wanted)
+        )
 
 
 class _Workers(ThreadPoolExecutor):
-    def __init__(self, model: "Interpolator") -> None:
+    def __init__(self, model: Interpolator) -> None:
         self._model, self._cores = model, torch.get_num_threads()
         count = min(self._cores, MAX_WORKERS) if model.is_light and model.device.type == "cpu" else 1
         self._ahead = count if model.is_light else 0

@@ -9,6 +9,7 @@ from ...config import Config
 from ...metrics.glossary import Meaning
 from ..schedules import drop_at, linear_decay
 from ..spec import Objective, Plateau, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from .task import Animate
 
 if TYPE_CHECKING:
     from .model import MonkeyNet
@@ -108,7 +109,7 @@ class Augmentation(Config):
 
 class MonkeyNetConfig(TrainConfig):
     family: ClassVar[str] = "monkeynet"
-    command: ClassVar[str] = "animate"
+    task: ClassVar = Animate
     clip_flags: ClassVar[str] = "--predictor.frames, --model.size"
     glossary: ClassVar = {
         "l1": Meaning("Mean absolute error of a clip rebuilt from its first frame and its keypoints.", False),

@@ -13,7 +13,6 @@ from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..layers.hub import available
 from ..layers.resnet import ResNet18
-from ..pictures import square_picture
 from ..spec import Protocol
 from ..tensors import autocast, to_uint8
 from . import drawing, scoring
@@ -21,6 +20,7 @@ from .animator import Animator, Frames, Source
 from .config import PREDICTOR, VALIDATION, MonkeyNetConfig
 from .keypoints import Keypoints
 from .predictor import Predictor
+from .task import Animate
 from .transfer import Transfer
 
 PIXELS_AT_ONCE = 16 * 64 * 64
@@ -93,57 +93,29 @@ class MonkeyNet(VideoModel, Animator):
         """`stream`, as one uint8 T×H×W×3 array."""
         return np.stack(list(self.stream(still, driver, **options)))
 
-    @torch.inference_mode()
     def stream(
-        self,
-        still: np.ndarray,
-        driver: Iterable[np.ndarray] | None = None,
-        *,
-        transfer: str | None = None,
-        scale: bool = False,
-        clamp: bool = False,
-        adapt_covariance: bool = False,
-        frames: int | None = None,
-        explain: bool = False,
+        self, still: np.ndarray, driver: Iterable[np.ndarray] | None = None, **options: Any
     ) -> Iterator[np.ndarray]:
-        """The still, moved like `driver`, a few frames at a time; without a driver, as the model expects it to move.
+        """The still, moved like `driver`, a few frames at a time. The options are those of `frameloom animate`."""
+        return self.run(still, driver, **options)
 
-        Pictures are uint8 H×W×3 of any size; the central square is used, at the model's size. `transfer` is `relative`
-        or `absolute`, and the three switches are `Transfer`'s. `frames` limits the length. `explain` adds panels:
-        the driver and the result with their keypoints, the masks, and the flow.
-        """
-        if (transfer := transfer or self.settings.transfer) not in ("relative", "absolute"):
-            raise UserError(f"transfer must be relative or absolute, not {transfer}.")
-        if (scale or adapt_covariance) and (transfer == "absolute" or driver is None):
+    @torch.inference_mode()
+    def moved(self, still: np.ndarray, driver: Iterable[np.ndarray] | None, options: Animate) -> Iterator[np.ndarray]:
+        is_relative = (options.transfer or self.settings.transfer) == "relative" and driver is not None
+        if (options.scale or options.adapt_covariance) and not is_relative:
             raise UserError("Scaling and adapting covariances apply to relative transfer from a driver only.")
-        if frames is not None and frames < 1:
-            raise UserError("There must be at least one frame.")
-        picture = self._picture(still)
+        picture = self.fitted(still)
         with autocast(self.config.precision, self.device):
             source = self.source(picture, self.detector(picture))
-        carry = Transfer(transfer == "relative" and driver is not None, scale, clamp, adapt_covariance)
-        first = None
+        carry = Transfer(is_relative, options.scale, options.clamp, options.adapt_covariance)
+        first, frames = None, options.frames
         for shown, seen in (
             self._predicted(source, frames) if driver is None else self._detected(islice(driver, frames))
         ):
             first = first or seen.rows(slice(1))
             with autocast(self.config.precision, self.device):
                 made = self.frames(source, driving := carry(source.points, first, seen))
-            yield from to_uint8(self._panels(shown, seen, made, driving) if explain else made.pictures)
-        if first is None:
-            raise UserError("The driver has no frames.")
-
-    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """A signature cannot leave an array out, so `image_to_video` says that the driver is to be ignored."""
-        options = self.example()[1] | dict(params)
-        driver = None if options.pop("image_to_video") else inputs["driver"]
-        return {"clip": self.animate(inputs["still"], driver, **options | {"frames": options["frames"] or None})}
-
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        driver = np.zeros((2, 16, 16, 3), np.uint8)
-        driver[0, 2:8, 2:8] = driver[1, 6:12, 6:12] = 255
-        switches = dict.fromkeys(("scale", "clamp", "adapt_covariance", "explain", "image_to_video"), False)
-        return {"still": driver[0], "driver": driver}, {"transfer": self.settings.transfer, "frames": 0, **switches}
+            yield from to_uint8(self._panels(shown, seen, made, driving) if options.explain else made.pictures)
 
     @property
     def _at_once(self) -> int:
@@ -158,7 +130,7 @@ class MonkeyNet(VideoModel, Animator):
 
     def _detected(self, driver: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Keypoints]]:
         # Shrunk as they come, so that a batch of 4K frames is never held.
-        while batch := [self._picture(frame) for frame in islice(driver, self._at_once)]:
+        while batch := [self.fitted(frame) for frame in islice(driver, self._at_once)]:
             with autocast(self.config.precision, self.device):
                 points = self.detector(pictures := torch.cat(batch))
             yield pictures, points
@@ -182,6 +154,3 @@ class MonkeyNet(VideoModel, Animator):
             drawing.flow_picture(made.motion.flow, self.size),
         ]
         return torch.cat(panels, -1)
-
-    def _picture(self, frame: np.ndarray) -> Tensor:
-        return square_picture(frame, self.size, self.device)

@@ -9,6 +9,7 @@ from ...config import Config
 from ...metrics.glossary import Meaning
 from ..schedules import linear_decay
 from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant
+from .task import Generate
 
 if TYPE_CHECKING:
     from .model import P2P
@@ -78,7 +79,7 @@ class P2PModelConfig(Config):
 
 class P2PConfig(TrainConfig):
     family: ClassVar[str] = "p2p"
-    command: ClassVar[str] = "generate"
+    task: ClassVar = Generate
     clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride"
     glossary: ClassVar = {
         "score": Meaning("Decibels of the mean of two squared errors: the inner frames' and the last frame's.", True),

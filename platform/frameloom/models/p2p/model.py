@@ -1,9 +1,9 @@
 """Point-to-Point generation behind the model contract."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from ...errors import UserError
 from ...metrics.baselines import cross_fade
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..spec import Protocol
-from ..tensors import autocast, to_device, to_float, to_uint8
+from ..tensors import autocast, to_device, to_uint8
 from .config import JOINTS, SIZE, P2PConfig
 from .figures import draw_figures
 from .inference import roll_out, roll_through
@@ -100,7 +100,7 @@ class P2P(VideoModel, Network):
         loop: bool = False,
         continuous: bool = False,
     ) -> np.ndarray:
-        """Clips that pass through `points` (uint8 64×64×3 pictures, or 17×3 poses), as samples×frames×frame.
+        """Clips that pass through `points` (uint8 H×W×3 pictures, or 17×3 poses), as samples×frames×frame.
 
         `frames` is the whole clip's length, or a length for each pair of neighbouring points, whose shared frames
         appear once. `loop` returns to the first point and leaves the repeated frame out. `continuous` starts each
@@ -121,10 +121,10 @@ class P2P(VideoModel, Network):
         return np.concatenate(clips)
 
     @torch.inference_mode()
-    def reconstruct(self, clip: np.ndarray, *, samples: int = 1, seed: int = 0) -> np.ndarray:
+    def reconstruct(self, clip: Iterable[np.ndarray], *, samples: int = 1, seed: int = 0) -> np.ndarray:
         """The model's own rendering of a true clip, with latents from the posterior, as samples×frames×frame."""
         truth = self._checked(clip)[None]
-        given, length = truth[:, -1 if self.settings.descriptor else 1], len(clip)
+        given, length = truth[:, -1 if self.settings.descriptor else 1], truth.shape[1]
         clips = []
         for draws in self._sample_draws(samples, length, seed):
             with autocast(self.config.precision, self.device):
@@ -136,23 +136,14 @@ class P2P(VideoModel, Network):
         """Clips of poses as uint8 clips of stick figures."""
         return np.concatenate([to_uint8(draw_figures(torch.tensor(clip)[None])) for clip in clips])
 
-    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        options = self.example()[1] | dict(params)
-        shared = {"samples": options["samples"], "seed": options["seed"]}
-        if options["reconstruct"]:
-            return {"clips": self.reconstruct(inputs["points"], **shared)}
-        frames = list(options["segments"]) or options["frames"]
-        return {
-            "clips": self.generate(
-                inputs["points"], frames, loop=options["loop"], continuous=options["continuous"], **shared
-            )
-        }
-
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        points = np.zeros((2, *self.frame_shape), np.float32 if self.skeleton else np.uint8)
-        points[1] = 1 if self.skeleton else 255
-        params = {"frames": 10, "segments": [], "samples": 1, "seed": 0, "loop": False, "continuous": False}
-        return {"points": points}, params | {"reconstruct": False}
+    def side_by_side(self, clips: np.ndarray) -> Iterator[np.ndarray]:
+        """Samples as one clip of pictures, in rows of eight, or in a square where there are many."""
+        clips = self.draw(clips) if self.skeleton else clips
+        columns = min(len(clips), max(8, math.isqrt(len(clips))))
+        grid = np.concatenate([clips, np.zeros_like(clips[: -len(clips) % columns])])
+        yield from np.concatenate(
+            [np.concatenate(grid[at : at + columns], 2) for at in range(0, len(grid), columns)], 1
+        )
 
     def _noise(self, draws: Draws, samples: int, length: int) -> Tensor:
         return draws.normal(samples, length - 1, self.settings.latent).transpose(0, 1)
@@ -166,18 +157,17 @@ class P2P(VideoModel, Network):
         rows = range(samples)
         return [Draws((seed,), rows[at : at + CLIPS_AT_ONCE], self.device) for at in rows[::CLIPS_AT_ONCE]]
 
-    def _checked(self, frames: Sequence[np.ndarray] | np.ndarray) -> Tensor:
-        if len(frames) < 2:
+    def _checked(self, frames: Iterable[np.ndarray]) -> Tensor:
+        given = list(map(self._pose if self.skeleton else self.fitted, frames))
+        if len(given) < 2:
             raise UserError("Give at least two frames, or one and ask for a loop.")
-        wanted = "finite 17×3 poses" if self.skeleton else f"uint8 pictures of {SIZE}×{SIZE}×3"
-        for frame in map(np.asarray, frames):
-            right_type = (
-                frame.dtype.kind in "fi" and np.isfinite(frame).all() if self.skeleton else frame.dtype == np.uint8
-            )
-            if frame.shape != self.frame_shape or not right_type:
-                raise UserError(f"This model takes {wanted}, not {frame.dtype} of shape {frame.shape}.")
-        stacked = np.stack(list(frames), dtype=np.float32 if self.skeleton else np.uint8)
-        return self.to_network(to_float(to_device(stacked, self.device)))
+        return self.to_network(torch.cat(given))
+
+    def _pose(self, pose: np.ndarray) -> Tensor:
+        pose = np.asarray(pose)
+        if pose.shape != self.frame_shape or pose.dtype.kind not in "fi" or not np.isfinite(pose).all():
+            raise UserError(f"This model takes finite 17×3 poses, not {pose.dtype} of shape {pose.shape}.")
+        return to_device(pose[None].astype(np.float32), self.device)
 
     def _to_user(self, clips: Tensor) -> np.ndarray:
         clips = self.from_network(clips.float())

@@ -1,5 +1,6 @@
 """The Video Autoencoder's settings."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from ...clips.spec import ClipSpec
 from ...config import Config
 from ..schedules import halved_at, linear_decay
 from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from .task import View
 
 if TYPE_CHECKING:
     from .model import VideoAutoencoder
@@ -57,7 +59,7 @@ class VideoAEModelConfig(SceneConfig):
 class ViewingConfig(TrainConfig):
     """What the static and the moving model share."""
 
-    command: ClassVar[str] = "view"
+    task: ClassVar = View
 
     schedule: Literal["halving", "decay"] = "halving"
     """`halving` is the paper's: after a third, half, two thirds and five sixths. `decay` warms up, then falls to 0."""
@@ -73,6 +75,10 @@ class ViewingConfig(TrainConfig):
     """The VGG-16 of the perceptual loss and distance: a hub name or a folder. Empty leaves the distance out."""
     perceptual_size: int = Field(default=224, ge=16)
     """Side that pictures are resized to for the perceptual loss."""
+
+    @property
+    @abstractmethod
+    def scene(self) -> SceneConfig: ...
 
     def update(self, name: str, parts: tuple[str, ...], lr: float, first_moment: float = 0.9) -> Update:
         if self.schedule == "halving":
@@ -98,6 +104,10 @@ class VideoAEConfig(ViewingConfig):
     augment: bool = False
     """Mirror, reverse and recolour training clips. The paper does not."""
     model: VideoAEModelConfig
+
+    @property
+    def scene(self) -> SceneConfig:
+        return self.model
 
     def build(self) -> "VideoAutoencoder":
         from .model import VideoAutoencoder

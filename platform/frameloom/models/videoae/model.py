@@ -23,7 +23,7 @@ class VideoAutoencoder(Viewer):
     config: VideoAEConfig
 
     def __init__(self, config: VideoAEConfig) -> None:
-        super().__init__(config, config.model)
+        super().__init__(config)
         if config.model.critic != "none":
             self.critic = critic(config.model)
 

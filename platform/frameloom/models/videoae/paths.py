@@ -7,7 +7,7 @@ from ...errors import UserError, suggest
 # Axis and direction, with x right, y down and z forward.
 STRAIGHT = {"right": (3, 1), "left": (3, -1), "down": (4, 1), "up": (4, -1), "forward": (5, 1), "back": (5, -1)}
 PATHS = ("circle", "orbit", "still", *STRAIGHT)
-AMOUNT, FRAMES, MAX_FRAMES = 0.15, 30, 10_000
+MAX_FRAMES = 10_000
 
 
 def camera_path(name: str, frames: int, amount: float, pivot: float) -> np.ndarray:

@@ -1,25 +1,25 @@
 """What a user does with a trained scene model. Pictures are uint8 H×W×3 of any size; results have the model's."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...errors import UserError, suggest
+from ...errors import UserError
 from ..contract import VideoModel
 from ..layers.hub import pretrained
 from ..layers.vgg import VGG16
 from ..layers.voxels import pose_matrix
-from ..pictures import square_picture
 from ..tensors import autocast, to_device, to_uint8
 from . import paths
-from .config import SceneConfig, ViewingConfig
+from .config import ViewingConfig
 from .plane_scene import PlaneScene
 from .scene import Scene
+from .task import AMOUNT, FRAMES
 from .voxel_scene import VoxelScene
 
 SMOOTH, LOCKED_UP_TO = 15, 32
@@ -32,9 +32,10 @@ class Viewer(VideoModel):
 
     config: ViewingConfig
 
-    def __init__(self, config: ViewingConfig, settings: SceneConfig) -> None:
+    def __init__(self, config: ViewingConfig) -> None:
         super().__init__(config)
-        self.size, self.fit = settings.size, settings.fit
+        settings = config.scene
+        self.size = settings.size
         self.scene: Scene = (VoxelScene if settings.network == "voxels" else PlaneScene)(settings)
 
     @property
@@ -43,9 +44,7 @@ class Viewer(VideoModel):
             raise UserError("The perceptual loss needs VGG-16: give --vgg a hub name or a folder.")
         return pretrained(VGG16, self.config.vgg, self.device)
 
-    def camera_path(
-        self, path: str | np.ndarray, frames: int = paths.FRAMES, amount: float = paths.AMOUNT
-    ) -> np.ndarray:
+    def camera_path(self, path: str | np.ndarray, frames: int = FRAMES, amount: float = AMOUNT) -> np.ndarray:
         """T×3×4 cameras for a path's name. Cameras that are given come back relative to their first."""
         return pose_matrix(torch.from_numpy(self._poses(path, frames, amount)))[:, :3].numpy()
 
@@ -55,19 +54,19 @@ class Viewer(VideoModel):
         picture: np.ndarray,
         path: str | np.ndarray = "circle",
         *,
-        frames: int = paths.FRAMES,
-        amount: float = paths.AMOUNT,
+        frames: int = FRAMES,
+        amount: float = AMOUNT,
     ) -> Iterator[np.ndarray]:
         """One picture, seen along a named path or from T×3×4 cameras such as `trajectory` gives."""
         matrices = self._matrices(self._poses(path, frames, amount))
         with self._computing():
-            volume = self.scene.encoder(self._picture(picture))
+            volume = self.scene.encoder(self.fitted(picture))
         yield from self._rendered(volume, matrices)
 
     @torch.inference_mode()
     def follow(self, picture: np.ndarray, driver: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """One picture, seen as the camera of another video moves."""
-        yield from self._delivered(self.scene.followed(self._picture(picture), self._pictures(driver)))
+        yield from self._delivered(self.scene.followed(self.fitted(picture), self._pictures(driver)))
 
     @torch.inference_mode()
     def trajectory(self, video: Iterable[np.ndarray]) -> np.ndarray:
@@ -96,34 +95,16 @@ class Viewer(VideoModel):
             aimed = ((run, scene.between(run, head[0].expand_as(run))) for run in runs)
         yield from self._delivered(scene.picture(scene.move(scene.encoder(run), aim.float())) for run, aim in aimed)
 
-    def predict(self, inputs: Mapping[str, np.ndarray], params: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """`mode` picks the method. With `follow`, the first of `frames` is the picture and the others drive it."""
-        options, frames = self.example()[1] | dict(params), inputs["frames"]
-        if not len(frames):
-            raise UserError("There are no frames.")
-        if (mode := options["mode"]) == "trajectory":
-            return {"cameras": self.trajectory(frames)}
-        if options["path"] == "cameras":
-            if len(options["cameras"]) % 12:
-                raise UserError("`cameras` holds twelve numbers for each frame.")
-            options["path"] = np.reshape(options["cameras"], (-1, 3, 4))
-        if mode not in (modes := self._modes(frames, options)):
-            raise UserError(f"There is no mode {mode}. {suggest(mode, [*modes, 'trajectory'])}")
-        return {"clip": np.stack(list(modes[mode]))}
-
-    def _modes(self, frames: np.ndarray, options: Mapping[str, Any]) -> dict[str, Iterator[np.ndarray]]:
-        path = "circle" if isinstance(options["path"], str) and not options["path"] else options["path"]
-        return {
-            "path": self.view(frames[0], path, frames=options["frames"] or paths.FRAMES, amount=options["amount"]),
-            "follow": self.follow(frames[0], frames[1:]),
-            "stabilise": self.stabilise(frames, None if options["smooth"] < 0 else options["smooth"]),
-        }
-
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        frames = np.zeros((2, 16, 16, 3), np.uint8)
-        frames[0, 4:10, 4:10] = frames[1, 5:11, 5:11] = 255
-        along = {"path": "", "frames": 0, "amount": paths.AMOUNT, "cameras": np.eye(3, 4).ravel().tolist()}
-        return {"frames": frames}, {"mode": "path", **along, "smooth": -1}
+    def at(
+        self,
+        video: Iterable[np.ndarray],
+        times: Sequence[float],
+        path: str | np.ndarray | None = None,
+        *,
+        frames: int | None = None,
+        amount: float = AMOUNT,
+    ) -> Iterator[np.ndarray]:
+        raise UserError("--time needs a videoae4d model. This one moves only the camera.")
 
     def _computing(self) -> torch.autocast:
         return autocast(self.config.precision, self.device)
@@ -153,14 +134,11 @@ class Viewer(VideoModel):
     def _matrices(self, poses: np.ndarray) -> Tensor:
         return self.scene.matrix(to_device(poses.astype(np.float32), self.device))
 
-    def _picture(self, frame: np.ndarray) -> Tensor:
-        return square_picture(frame, self.size, self.device, crop=self.fit == "crop")
-
     def _pictures(self, video: Iterable[np.ndarray]) -> Iterator[Tensor]:
         frames = iter(video)
         if (first := next(frames, None)) is None:
             raise UserError("The video has no frames.")
-        return map(self._picture, chain([first], frames))
+        return map(self.fitted, chain([first], frames))
 
 
 def _smoothed(tracked: Iterator[tuple[Tensor, Tensor]], reach: int) -> Iterator[tuple[Tensor, Tensor]]:

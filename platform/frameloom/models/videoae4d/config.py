@@ -58,12 +58,14 @@ class VideoAE4DConfig(ViewingConfig):
             raise ValueError(f"a clip of {self.frames} frames has only {self.frames**2} pairs")
         return self
 
+    @property
+    def scene(self) -> SceneConfig:
+        return self.base
+
     def built_on(self, other: TrainConfig) -> Self:
         if not isinstance(other, VideoAEConfig | VideoAE4DConfig):
             raise UserError(f"--init-from must name a videoae model, not a {other.family} one.")
-        return self.model_copy(
-            update={"base": scene_of(other.model if isinstance(other, VideoAEConfig) else other.base)}
-        )
+        return self.model_copy(update={"base": scene_of(other.scene)})
 
     def build(self) -> "VideoAutoencoder4D":
         from .model import VideoAutoencoder4D

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,10 @@ from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..pictures import between_ends
 from ..spec import Protocol
-from ..videoae import paths
 from ..videoae.config import VALIDATION
 from ..videoae.scene import ANCHOR_EVERY
 from ..videoae.scoring import score_frames
+from ..videoae.task import AMOUNT, FRAMES
 from ..videoae.viewer import Viewer
 from .config import FLOW, PHASES, RECONSTRUCTION, VideoAE4DConfig
 from .losses import saliency, weighted_errors
@@ -40,7 +40,7 @@ class VideoAutoencoder4D(Viewer):
     config: VideoAE4DConfig
 
     def __init__(self, config: VideoAE4DConfig) -> None:
-        super().__init__(config, config.base)
+        super().__init__(config)
         is_voxels, channels = config.base.network == "voxels", self.scene.channels
         self.flow = VoxelFlow(channels) if is_voxels else PlaneFlow()
         self.correction = VoxelCorrection(channels) if is_voxels else PlaneCorrection()
@@ -153,7 +153,7 @@ class VideoAutoencoder4D(Viewer):
         path: str | np.ndarray | None = None,
         *,
         frames: int | None = None,
-        amount: float = paths.AMOUNT,
+        amount: float = AMOUNT,
     ) -> Iterator[np.ndarray]:
         """Moments of a video, in frames: 0.5 lies between its first two. One time with a `path` is bullet time.
 
@@ -161,11 +161,11 @@ class VideoAutoencoder4D(Viewer):
         """
         if not len(times) or not all(math.isfinite(time) and time >= 0 for time in times):
             raise UserError(f"Give one or more times from 0 on, not {list(times)}.")
-        count = (len(times) if path is None else paths.FRAMES) if frames is None else frames
+        count = (len(times) if path is None else FRAMES) if frames is None else frames
         matrices = self._matrices(self._poses("still" if path is None else path, count, amount))
         moments = np.interp(np.linspace(0, len(times) - 1, len(matrices)), range(len(times)), times).tolist()
         needed = {index for time in moments for index in (math.floor(time), math.ceil(time))}
-        kept = {i: self._picture(frame) for i, frame in enumerate(islice(video, max(needed) + 1)) if i in needed}
+        kept = {i: self.fitted(frame) for i, frame in enumerate(islice(video, max(needed) + 1)) if i in needed}
         if max(needed) not in kept:
             raise UserError(f"The video ends before the time {max(moments):g}. Its first frame is at 0, the next at 1.")
         change = functools.lru_cache(1)(lambda i, j: self.change(kept[i], kept[j]))
@@ -176,14 +176,3 @@ class VideoAutoencoder4D(Viewer):
                 yield from self._delivered(self.scene.picture(volume) for _ in rows)
             else:
                 yield from self._rendered(volume, matrices[list(rows)])
-
-    def _modes(self, frames: np.ndarray, options: Mapping[str, Any]) -> dict[str, Iterator[np.ndarray]]:
-        path = None if isinstance(options["path"], str) and not options["path"] else options["path"]
-        moments = self.at(
-            frames, list(options["times"]), path, frames=options["frames"] or None, amount=options["amount"]
-        )
-        return super()._modes(frames, options) | {"time": moments}
-
-    def example(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        inputs, params = super().example()
-        return inputs, params | {"mode": "time", "times": [0.5]}

@@ -1,7 +1,6 @@
 """The HTTP interface of one model: files in, video out."""
 
 import asyncio
-import importlib
 import json
 import re
 import tempfile
@@ -21,7 +20,9 @@ from ..errors import UserError
 from ..media import limits
 from ..models.contract import VideoModel
 from .door import Door
-from .form import MEDIA_TYPES, arguments_of, form_of
+from .files import apply
+from .form import MEDIA_TYPES, form_of, save_uploads
+from .options import chosen
 
 REFUSALS = {
     400: "A file or a value that the model cannot use",
@@ -43,8 +44,7 @@ class Limits:
 def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) -> FastAPI:
     """It caps the whole process's reading and writing, and computes one request at a time."""
     limits.caps = limits.Caps(allowed.pixels, allowed.frames)
-    command = model.config.command
-    use = importlib.import_module(f"..uses.{command}", __package__)
+    kind, command = model.config.task, model.config.task.command
     # FastAPI's own documentation pages would load their scripts from the internet.
     app = FastAPI(title=name, version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Door, max_bytes=allowed.upload_bytes, max_requests=1 + allowed.queue)
@@ -62,8 +62,8 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
         return {"status": "ok", **about, "limits": asdict(allowed)}
 
     def compute(form: Any, folder: Path) -> tuple[str, dict[str, Any]]:
-        arguments = arguments_of(use, form, folder)
-        return arguments.output, use.run(arguments, lambda: model).facts
+        (task, encoding), output = chosen(kind, dict(form)), str(folder / f"result.{form.format}")
+        return output, apply(task, model.config, lambda: model, save_uploads(kind, form, folder), output, encoding)
 
     async def answer(request: Request, form: Any) -> Response:
         scratch = tempfile.TemporaryDirectory(prefix="frameloom-")
@@ -82,10 +82,10 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
         headers = {"X-Frameloom-Result": json.dumps({key: value for key, value in facts.items() if key != "output"})}
         return FileResponse(output, 200, headers, MEDIA_TYPES[form.format], BackgroundTask(scratch.cleanup))
 
-    answer.__annotations__["form"] = Annotated[form_of(use), Form(media_type="multipart/form-data")]
+    answer.__annotations__["form"] = Annotated[form_of(kind), Form(media_type="multipart/form-data")]
     responses: dict[int | str, dict[str, Any]] = {code: {"description": text} for code, text in REFUSALS.items()}
-    responses[200] = {"description": "The clip", "content": {kind: {} for kind in MEDIA_TYPES.values()}}
-    summary = use.Arguments.__doc__.partition("\n")[0]
+    responses[200] = {"description": "The clip", "content": {media: {} for media in MEDIA_TYPES.values()}}
+    summary = kind.summary()
     app.post(f"/{command}", summary=summary, operation_id=command, response_class=Response, responses=responses)(answer)
     return app
 

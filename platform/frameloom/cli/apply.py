@@ -1,0 +1,89 @@
+"""The command of a model's task, such as `frameloom interpolate`."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from tyro.conf import Positional, arg
+
+from ..config import threads
+from ..errors import UserError
+from ..inference.options import chosen, offered
+from ..models.task import Task
+from .common import Json, Model, emit, parse, record
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
+
+OUTPUT = arg(aliases=["-o"], metavar="OUT", help="Ends in .mp4, .gif, .npy, or / for PNG frames.")
+TRAJECTORY = arg(metavar="FILE", help="Write the camera's path to this .txt file in KITTI format, and a plot as .png.")
+
+
+def main(kind: type[Task], argv: list[str]) -> None:
+    values = dataclasses.asdict(parse(_arguments(kind), argv, kind.command))
+    task, encoding = chosen(kind, values)
+    uri, output, trajectory = values["model"], values["output"], values.get("trajectory")
+    files = {one.name: given if one.many else [given] for one in kind.inputs if (given := values[one.name])}
+    _check_outputs(output, trajectory, [uri, *(path for paths in files.values() for path in paths)])
+    from ..inference.files import apply
+    from ..models.folder import read_config
+    from ..tracking.loading import load_folder, locate
+
+    config = read_config(folder := locate(uri).folder)
+    if config.task.command != kind.command:
+        raise UserError(f"{uri} is a {config.family} model. Use it with `frameloom {config.task.command}`.")
+
+    def load() -> "VideoModel":
+        import torch
+
+        from ..models.tensors import tune_host
+
+        tune_host()
+        torch.set_num_threads(threads(torch.get_num_threads()))
+        return load_folder(folder)
+
+    facts = apply(task, config, load, files, output, encoding, trajectory)
+    emit(facts, _text(dict(facts)), as_json=values["json"])
+
+
+def _arguments(kind: type[Task]) -> type:
+    fields: list[tuple[Any, ...]] = [("model", Model)]
+    for one in kind.inputs:
+        path: Any = tuple[str, ...] if one.many else str | None if one.optional else str
+        about = arg(help=one.help, metavar="IN" if one.name == "input" else "FILE" if one.flag else one.name.upper())
+        default = [() if one.many else None] * one.optional
+        fields.append((one.name, Annotated[path, about] if one.flag else Annotated[path, about, Positional], *default))
+    if kind.has_cameras:
+        fields += [("output", Annotated[str | None, OUTPUT], None)]
+        fields += [("trajectory", Annotated[str | None, TRAJECTORY], None)]
+    else:
+        fields += [("output", Annotated[str, OUTPUT])]
+    for option in offered(kind):
+        name, *aliases = option.names
+        about = arg(help=option.help, aliases=[f"--{alias}" for alias in aliases] or None)
+        fields.append((name, Annotated[option.annotation(tuple), about], option.plain_default))
+    return record(kind.__doc__, [*fields, ("json", Json, False)])
+
+
+def _check_outputs(output: str | None, trajectory: str | None, inputs: list[str]) -> None:
+    from ..media.outputs import check_file, check_output
+
+    if output is None and not trajectory:
+        raise UserError("Give -o OUT, or --trajectory FILE.txt, or both.")
+    if output is not None:
+        check_output(output, inputs)
+    if trajectory:
+        check_file(trajectory, (".txt", ".kitti"), inputs)
+        check_file(str(Path(trajectory).with_suffix(".png")), (".png",), inputs)
+
+
+def _text(facts: dict[str, Any]) -> str:
+    said = []
+    if "output" in facts:
+        timing = f": {facts.pop('seconds'):.2f} s at {facts.pop('fps'):.5g} a second" if "fps" in facts else ""
+        said.append(f"Wrote {facts.pop('frames')} frames to {facts.pop('output')}{timing}.")
+    if "trajectory" in facts:
+        said.append(
+            f"Wrote {facts.pop('cameras')} cameras to {facts.pop('trajectory')}, and a plot to {facts.pop('plot')}."
+        )
+    return " ".join([*said, *(f"{name.replace('_', ' ').capitalize()}: {count}." for name, count in facts.items())])

@@ -1,0 +1,1 @@
+"""Any model's task, applied to files and behind HTTP."""

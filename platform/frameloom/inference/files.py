@@ -1,0 +1,144 @@
+"""A task from files to a file: what its command and its HTTP endpoint both do."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..clips.footage import RGB, Footage, Frame, PixelFormat
+from ..clips.retiming import exact_time
+from ..errors import UserError
+from ..media.limits import check_made
+from ..media.mp4 import Mp4Options
+from ..media.outputs import ending_of, staged
+from ..media.planes import Yuv
+from ..media.reader import Video, VideoFile, open_video, read_image
+from ..media.sound import sound_of
+from ..media.writer import write_frames
+from ..models.calls import timed_frames
+from ..models.spec import TrainConfig
+from ..models.task import Input, Result, Task
+from ..progress import Progress
+from .options import Encoding
+from .trajectories import read_kitti, write_trajectory
+
+if TYPE_CHECKING:
+    from ..models.contract import VideoModel
+
+log = logging.getLogger(__name__)
+
+
+def apply(
+    task: Task,
+    config: TrainConfig,
+    load: Callable[[], "VideoModel"],
+    files: Mapping[str, Sequence[str]],
+    output: str | None,
+    encoding: Encoding,
+    trajectory: str | None = None,
+) -> dict[str, Any]:
+    """`files` are by input. `load` is called once they have opened, because it takes seconds. Returns the facts."""
+    check_made(task.least_frames())
+    as_yuv = bool(output) and ending_of(output or "") == ".mp4"
+    with contextlib.ExitStack() as stack:
+        inputs = [_read(one, files.get(one.name, ()), stack, as_yuv) for one in task.inputs_for(config)]
+        result, facts = task.run(load(), *inputs), dict[str, Any]()
+        if output:
+            facts = {"output": output, **_write(result, output, encoding), **result.facts}
+        if trajectory:
+            assert result.cameras
+            plot = write_trajectory(trajectory, cameras := result.cameras())
+            facts |= {"trajectory": trajectory, "plot": plot, "cameras": len(cameras)}
+    return facts
+
+
+class FileFootage(Footage):
+    """Each pass reads the file anew. With `as_yuv`, frames keep the planes and the colours that the file has."""
+
+    def __init__(self, path: str, stack: contextlib.ExitStack, as_yuv: bool) -> None:
+        self.name, self._stack, self._as_yuv = path, stack, as_yuv
+        self.video = stack.enter_context(open_video(path))
+        self.rate, self.length, self.has_clock = self.video.rate, self.video.length, self.video.timed
+        self._unread = [self.video]
+
+    def __iter__(self) -> Iterator[Frame]:
+        video = self._opened()
+        pictures: Iterator[tuple[float, Any]] = video.pictures() if self._as_yuv else video.frames()
+        _, held = next(pictures)
+        form: PixelFormat = Yuv(held) if self._as_yuv else RGB
+        start = Fraction(0)
+        for number, (seconds, picture) in enumerate(pictures, 1):
+            stated = exact_time(seconds, self.rate) if self.has_clock else number / self.rate
+            end = max(stated, start + Fraction(1, 10**6))
+            yield Frame(form.conform(held), start, end, form)
+            held, start = picture, end
+        yield Frame(form.conform(held), start, self._end(video, start), form)
+
+    def at_rate(self, rate: Fraction | None) -> Iterator[np.ndarray]:
+        return (picture for _, picture in self._opened().frames(fps=rate))
+
+    def _opened(self) -> Video:
+        return self._unread.pop() if self._unread else self._stack.enter_context(open_video(self.name))
+
+    def _end(self, video: Video, last: Fraction) -> Fraction:
+        """When the last frame goes. Only animations, MP4 and QuickTime can be trusted to say."""
+        if video.end is not None:
+            return max(exact_time(video.end, self.rate), last + Fraction(1, 1000))
+        usual = last + 1 / self.rate
+        if isinstance(video, VideoFile) and video.container.format.name.startswith("mov") and video.stream.duration:
+            stated = video.stream.duration * video.time_base
+            return stated if stated > usual + 1 / self.rate else usual
+        return usual
+
+
+def _read(one: Input, paths: Sequence[str], stack: contextlib.ExitStack, as_yuv: bool) -> Any:
+    readers: dict[str, Callable[[str], Any]] = {
+        "picture": read_image,
+        "video": lambda path: FileFootage(path, stack, as_yuv),
+        "poses": _read_poses,
+        "cameras": read_kitti,
+    }
+    if one.many:
+        return [readers[one.kind](path) for path in paths]
+    if len(paths) > 1 or not (paths or one.optional):
+        raise UserError(f"Give one file as {one.name}, not {len(paths)}.")
+    return readers[one.kind](paths[0]) if paths else None
+
+
+def _read_poses(path: str) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(os.path.expanduser(path), "r")
+    except (OSError, ValueError) as error:
+        raise UserError(f"This model takes poses in .npy files, and cannot read {path}: {error}") from None
+
+
+def _write(result: Result, output: str, encoding: Encoding) -> dict[str, Any]:
+    if result.poses is not None and ending_of(output) == ".npy":
+        with staged(output) as partial, partial.open("wb") as file:
+            np.save(file, result.poses)
+        return {"frames": result.length or len(result.poses)}
+    check_made(result.length or 0)
+    frames = timed_frames(result)
+    first = next(frames)
+    with Progress("frames", result.length) as progress:
+        counted = progress.counting(chain([first], frames))
+        count, seconds = write_frames(output, counted, result.rate, _mp4_options(result, first, encoding))
+    return {"frames": count, "fps": float(result.rate), "seconds": float(seconds)}
+
+
+def _mp4_options(result: Result, first: Frame, encoding: Encoding) -> Mp4Options:
+    if not isinstance(result.source, FileFootage):
+        return Mp4Options(encoding.crf)
+    video, aspect = result.source.video, Fraction(1)
+    may_rest = video.end is not None
+    if isinstance(video, VideoFile):
+        aspect = aspect if first.format is RGB else video.pixel_aspect
+        may_rest |= 0 < video.stream.frames < (video.length or 0) - 1
+        if video.container.streams.subtitles:
+            log.warning("The subtitles of %s are not carried over.", video.path)
+    return Mp4Options(encoding.crf, aspect, None if encoding.mute else sound_of(video, result.slow), not may_rest)

@@ -1,0 +1,165 @@
+"""What a trained model does for its user. Free of NumPy and PyTorch, so that help is quick.
+
+A family declares one `Task`. Its command, HTTP form, MLflow signature and card all derive from that.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin
+
+from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
+
+from ..clips.retiming import ASSUMED_RATE, parse_rate
+from ..config import Config
+from ..errors import UserError, suggest
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..clips.footage import Footage, Frame
+    from .spec import TrainConfig
+
+MAX_FRAMES = 5_000_000
+Length = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
+"""An option that counts frames."""
+Rate = Annotated[Fraction, BeforeValidator(parse_rate)]
+"""An option such as 60, 59.94 or 60000/1001."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file on the command line and in HTTP, and an array in Python and MLflow."""
+
+    name: str
+    kind: Literal["picture", "video", "poses", "cameras"]
+    """`run` gets uint8 H×W×3, a `Footage`, floats from a .npy file, or T×3×4 matrices from a KITTI file."""
+    help: str
+    many: bool = False
+    """Several in order, which `run` gets as a list."""
+    optional: bool = False
+    flag: bool = False
+    """On the command line it follows --NAME. MLflow has no optional arrays, so its signature leaves this one out."""
+    array: str = ""
+    """Its name in `predict`, where that differs."""
+    shape: tuple[int, ...] = (16, 16, 3)
+    """Of one picture or pose in MLflow's example."""
+
+    @property
+    def key(self) -> str:
+        return self.array or self.name
+
+
+class Size(NamedTuple):
+    """What `VideoModel.fitted` brings a picture to."""
+
+    width: int
+    height: int
+    fit: Literal["crop", "stretch"] = "crop"
+
+
+@dataclass(frozen=True)
+class Result:
+    frames: "Iterable[np.ndarray | Frame] | None"
+    """Made as they are asked for. A `Frame` keeps its time; uint8 H×W×3 follows on, and lasts one tick of `rate`."""
+    rate: Fraction = ASSUMED_RATE
+    source: "Footage | None" = None
+    """The input that the frames keep time with. An .mp4 gets its sound."""
+    slow: Fraction = Fraction(1)
+    """How many times as long as in the source each moment lasts."""
+    length: int | None = None
+    """An estimate of the number of frames."""
+    facts: Mapping[str, int] = field(default_factory=dict)
+    """Counts to report. They are read after the last frame."""
+    arrays: "Mapping[str, np.ndarray] | None" = None
+    """What `predict` returns, where that is not the frames as `clip`."""
+    poses: "np.ndarray | None" = None
+    """What a .npy file gets, where the frames are only a drawing of it."""
+    cameras: "Callable[[], np.ndarray] | None" = None
+    """Computes the T×3×4 camera path, for a task that `has_cameras`."""
+
+
+class Task(Config):
+    """The fields are the options, and their docstrings the help. A subclass's docstring describes its command."""
+
+    command: ClassVar[str]
+    inputs: ClassVar[tuple[Input, ...]]
+    has_cameras: ClassVar[bool] = False
+    """Whether the command offers --trajectory."""
+
+    @abstractmethod
+    def run(self, model: Any, *inputs: Any) -> Result:
+        """Takes one argument for each of `inputs`. One that was left out is None."""
+
+    @classmethod
+    def size(cls, config: Any) -> Size | None:
+        """The size that this model works at. None for one that takes pictures as they are."""
+        return None
+
+    def inputs_for(self, config: "TrainConfig") -> tuple[Input, ...]:
+        """`inputs`, with any kind that depends on the model or the options settled."""
+        return self.inputs
+
+    def least_frames(self) -> int:
+        """Frames that `run` computes before it returns, which a server weighs against its limit."""
+        return 0
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").partition("\n")[0]
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        names = [name for option in options_of(cls) for name in option.names]
+        for name in values.keys() - names:
+            raise UserError(f"There is no option {name}. {suggest(name, names)}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise option_error(error) from None
+
+
+class Option(NamedTuple):
+    """A field of an options class, in the plain types that a flag, a form and a signature can hold."""
+
+    names: tuple[str, ...]
+    """Its own, and then any aliases."""
+    item: Any
+    """bool, int, float, str, Fraction or a Literal."""
+    is_list: bool
+    default: Any
+    help: str
+
+    @property
+    def plain_default(self) -> Any:
+        if self.is_list and not isinstance(self.default, tuple):
+            return (self.default,)
+        return str(self.default) if self.item is Fraction and self.default is not None else self.default
+
+    def annotation(self, sequence: Any) -> Any:
+        """For a parser that is to check nothing but the form. A rate stays text."""
+        item = str if self.item is Fraction else self.item
+        if self.is_list:
+            return sequence[item, ...] if sequence is tuple else sequence[item]
+        return item | None if self.default is None else item
+
+
+def options_of(options: type[Config]) -> list[Option]:
+    found = []
+    for name, info in options.model_fields.items():
+        item, is_list = info.annotation, False
+        while get_origin(item) not in (None, Literal):  # through Optional, Annotated and tuple
+            item, is_list = get_args(item)[0], is_list or get_origin(item) is tuple
+        aliases = info.validation_alias.choices if isinstance(info.validation_alias, AliasChoices) else [name]
+        found.append(Option(tuple(map(str, aliases)), item, is_list, info.default, info.description or ""))
+    return found
+
+
+def option_error(error: ValidationError) -> UserError:
+    problem = error.errors()[0]
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    cause = cause.replace("greater than or equal to", "at least").replace("less than or equal to", "at most")
+    if not problem["loc"]:
+        return UserError(cause)
+    return UserError(f"--{str(problem['loc'][0]).replace('_', '-')} {cause}, not {problem['input']}.")
