@@ -34,7 +34,7 @@ from frameloom.datasets import cache
 from frameloom.datasets.dataset import open_dataset
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.media.reader import open_video
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 
 sys.path.append(str(Path(__file__).parents[1] / "infra"))
 from services import seaweedfs

@@ -15,10 +15,10 @@ import numpy as np
 from frameloom.clips.plan import Plan
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.dataset import open_dataset
+from frameloom.datasets.ingest.publish import SAMPLE, build_index, store_manifest
+from frameloom.datasets.ingest.shards import store_file
 from frameloom.datasets.manifest import INDEX, Manifest, Shard, Stored
-from frameloom.datasets.publish import SAMPLE, build_index, store_manifest
-from frameloom.datasets.shards import store_file
-from frameloom.lease import leased
+from frameloom.storage.lease import leased
 
 SAMPLES_PER_SHARD = 250
 BATCH, STEPS = 256, 200

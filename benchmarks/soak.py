@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 from frameloom.training.checkpoints import Checkpoints
 
 sys.path.append(str(Path(__file__).parents[1] / "infra"))

@@ -19,7 +19,7 @@ import botocore.config
 import psutil
 import requests
 
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 
 ROOT = Path(__file__).resolve().parents[1]
 T = TypeVar("T")

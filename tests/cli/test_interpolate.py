@@ -16,7 +16,7 @@ from frameloom.clips.retiming import Retiming
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip
 from frameloom.models.catalog import preset
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 from frameloom.training.trainer import new_model
 from support.moving import pan
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from frameloom.cluster.request import Request
-from frameloom.datasets.ingest import ingest
-from frameloom.datasets.recipe import Recipe
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.evaluation.left_out import trained_on
 from frameloom.media.writer import write_clip

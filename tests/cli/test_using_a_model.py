@@ -6,7 +6,7 @@ from frameloom.cli.main import main
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.media.writer import write_clip, write_image
 from frameloom.models.catalog import preset
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 from support.commands import gliding_squares
 from support.p2p import small
 

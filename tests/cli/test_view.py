@@ -5,7 +5,7 @@ import pytest
 
 import frameloom
 from frameloom.media.writer import write_clip, write_image
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 from support.scenes import model_of, move
 
 CLIP = move(6)[0]

@@ -46,7 +46,7 @@ def trained(private_home, tmp_path_factory):
 def there(trained, monkeypatch):
     monkeypatch.chdir(trained.folder)
     monkeypatch.delenv("FRAMELOOM_HOME")
-    from frameloom.tracking.store import tracking_uri
+    from frameloom.tracking.connection import tracking_uri
 
     return MlflowClient(tracking_uri(), tracking_uri())
 

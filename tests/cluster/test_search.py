@@ -1,12 +1,12 @@
 import pytest
 import yaml
 
-from frameloom.cluster.sweep.plots import front
-from frameloom.cluster.sweep.search import propose
-from frameloom.cluster.sweep.space import describe_space, search_space
-from frameloom.cluster.sweep.trials import Trial, best_of, can_prune
 from frameloom.errors import UserError
 from frameloom.models.catalog import preset
+from frameloom.runs.plots import front
+from frameloom.runs.search import propose
+from frameloom.runs.space import describe_space, search_space
+from frameloom.runs.trials import Trial, best_of, can_prune
 
 CONFIG = preset("p2p-tiny")
 

@@ -13,7 +13,7 @@ from frameloom.errors import Diverged, UserError
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.spec import Stage
-from frameloom.tracking.store import connect
+from frameloom.tracking.connection import connect
 from frameloom.training.timeline import rows_of
 from support.commands import gliding_squares
 

@@ -8,9 +8,9 @@ import ray
 from mlflow import MlflowClient
 
 from frameloom.cli.main import main
-from frameloom.cluster.record import read_record
 from frameloom.cluster.sweep import ledger
-from frameloom.tracking.store import connect
+from frameloom.runs.record import read_record
+from frameloom.tracking.connection import connect
 from services import wait_until
 from support.commands import FRAMELOOM, clean_environment, kill_tree, run_json, started
 

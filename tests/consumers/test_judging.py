@@ -17,9 +17,9 @@ from frameloom.datasets.synthetic import write_arrays
 from frameloom.evaluation.lineage import Seen, overlap
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 from frameloom.tracking import promotion, registry
-from frameloom.tracking.store import tracking_uri
+from frameloom.tracking.connection import tracking_uri
 from frameloom.training.trainer import new_model
 from support.browser import browser_page
 from support.commands import FRAMELOOM, clean_environment, gliding_squares, run_json
@@ -126,7 +126,7 @@ def test_promotion_keeps_the_better_version_unless_forced(shelf, cli, capsys):
 
 def test_a_version_that_consumers_cannot_load_is_never_promoted(shelf, capsys):
     uri = register("broken", new_model(preset("p2p-tiny")).eval(), shelf.dataset)
-    Path(registry.resolve(uri).source.removeprefix("file://"), "artifacts/source/models/store.py").unlink()
+    Path(registry.resolve(uri).source.removeprefix("file://"), "artifacts/source/models/weights.py").unlink()
     assert main(["promote", uri, "--data", "data", "--force"]) == 1
     assert "fresh process" in capsys.readouterr().err
     assert registry.with_alias("broken", "champion") is None

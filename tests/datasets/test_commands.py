@@ -5,13 +5,13 @@ import pytest
 from PIL import Image
 
 from frameloom.cli.main import main
-from frameloom.datasets import ingest
+from frameloom.datasets.ingest import pipeline
 from support.footage import save_clip, scene
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(ingest, "on_this_machine", map)  # one decoding process for all
+    monkeypatch.setattr(pipeline, "on_this_machine", map)  # one decoding process for all
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["train/a", "train/b", "Validation/c", "test/d"]):
         save_clip(tmp_path / f"in/{name}.mp4", scene(seed, 40, 48))

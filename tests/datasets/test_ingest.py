@@ -17,14 +17,14 @@ import numpy as np
 import pytest
 
 from frameloom.clips.spec import ClipSpec
-from frameloom.datasets import decoder
 from frameloom.datasets.dataset import open_dataset
-from frameloom.datasets.ingest import ingest
+from frameloom.datasets.ingest import decoder
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.manifest import SPLITS
-from frameloom.datasets.recipe import Recipe
 from frameloom.errors import UserError
 from frameloom.media.limits import Unusable
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 from support.footage import number_of, numbered, save_clip, save_frames, scene
 
 SMALL = Recipe(size=32)
@@ -197,8 +197,8 @@ def test_a_refusal_knows_whether_its_cause_may_pass(error, passing):
 KILLED_INGEST = """
 import os, sys
 from frameloom.datasets import job
-from frameloom.datasets.ingest import ingest
-from frameloom.datasets.recipe import Recipe
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
 def one_job(work, jobs):
     yield work(jobs[0])
     job.decode = lambda request: os.kill(os.getpid(), 9)
@@ -239,7 +239,7 @@ def test_adding_videos(videos, tmp_path, monkeypatch):
     [refusal] = summary.dataset.manifest.rejected
     assert refusal["source"] == "joined.mp4" and f"{test}.mp4 (test)" in refusal["reason"]
     assert (open_dataset(first.pinned).clips(spec).batch(0, 3, 8) == batch).all()
-    monkeypatch.delattr("frameloom.datasets.ingest.digest_of")  # the touched file is not read a second time
+    monkeypatch.delattr("frameloom.datasets.ingest.pipeline.digest_of")  # the touched file is not read a second time
     again = shard(videos, tmp_path / "d")
     assert (again.decoded, again.dataset.version) == (0, summary.dataset.version)
 

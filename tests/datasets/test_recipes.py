@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from frameloom.cli.main import main
-from frameloom.datasets import ingest
 from frameloom.datasets.dataset import open_dataset
+from frameloom.datasets.ingest import pipeline
 from support.footage import encode, number_of, numbered, save_clip, save_frames, scene
 
 RECIPES = Path(__file__).parents[2] / "shards"
@@ -20,7 +20,7 @@ RECIPES = Path(__file__).parents[2] / "shards"
 
 @pytest.fixture
 def shard(tmp_path, monkeypatch):
-    monkeypatch.setattr(ingest, "on_this_machine", map)  # one decoding process for all
+    monkeypatch.setattr(pipeline, "on_this_machine", map)  # one decoding process for all
 
     def run(recipe, source=tmp_path / "in", *flags):
         named = ["--recipe", str(RECIPES / f"{recipe}.yaml")] if recipe else []

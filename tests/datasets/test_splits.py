@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.clips.cuts import thumbnail
-from frameloom.datasets import fingerprints
-from frameloom.datasets.duplicates import near_duplicates
-from frameloom.datasets.imposed import Imposed, split_fields
-from frameloom.datasets.ingest import ingest
-from frameloom.datasets.listing import Listing
-from frameloom.datasets.recipe import Recipe
-from frameloom.datasets.splits import SHARES, Item, components, deal, in_time
+from frameloom.datasets.ingest.listing import Listing
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
+from frameloom.datasets.splits import fingerprints
+from frameloom.datasets.splits.assignment import SHARES, Item, components, deal, in_time
+from frameloom.datasets.splits.duplicates import near_duplicates
+from frameloom.datasets.splits.rules import Imposed, split_fields
 from frameloom.errors import UserError
 from support.footage import ffmpeg, scene
 

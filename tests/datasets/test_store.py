@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from frameloom.clips.spec import ClipSpec
-from frameloom.datasets import cache, shards, store
+from frameloom.datasets import cache, fetch
 from frameloom.datasets.dataset import open_dataset
+from frameloom.datasets.ingest import shards
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.errors import UserError
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 
 SPEC = ClipSpec(length=4, strides=(1, 3), size=(32, 32))
 
@@ -20,7 +21,7 @@ SPEC = ClipSpec(length=4, strides=(1, 3), size=(32, 32))
 def small_parts(tmp_path, monkeypatch):
     monkeypatch.setenv("FRAMELOOM_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(shards, "SHARD_BYTES", 150_000)
-    monkeypatch.setattr(store, "BLOCK", 32768)
+    monkeypatch.setattr(fetch, "BLOCK", 32768)
 
 
 @pytest.fixture(params=["disk", "bucket"])
@@ -68,7 +69,7 @@ def test_a_warm_cache_asks_for_nothing_and_a_damaged_one_heals(s3, tmp_path, mon
     for path in cache.folder().iterdir():
         path.write_bytes(b"\1" * path.stat().st_size)
     assert (a_pass(s3) == expected).all()
-    monkeypatch.delattr(store.Store, "from_storage")
+    monkeypatch.delattr(fetch.Store, "from_storage")
     assert (a_pass(s3) == expected).all()
 
 

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.timeline import timeline
 from services import kill_tree

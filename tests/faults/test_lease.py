@@ -20,13 +20,13 @@ import torch
 from fsspec.implementations.local import LocalFileSystem
 from mlflow import MlflowClient
 
-from frameloom import lease
 from frameloom.errors import RunError, UserError
-from frameloom.lease import LeaseLost, leased
 from frameloom.media.writer import write_clip
 from frameloom.models.catalog import preset
-from frameloom.storage import list_folder, open_url, read_if_there
-from frameloom.tracking import registry, store
+from frameloom.storage import lease
+from frameloom.storage.files import list_folder, open_url, read_if_there
+from frameloom.storage.lease import LeaseLost, leased
+from frameloom.tracking import connection, registry
 from frameloom.tracking.runs import Run
 from frameloom.training.checkpoints import Checkpoint, Checkpoints
 from frameloom.training.trainer import new_model
@@ -37,13 +37,17 @@ from support.runs import writable
 
 HOLDER = """
 import sys, tempfile, time
-from frameloom import lease
+from frameloom.storage import lease
 lease.BEAT_SECONDS, tempfile.tempdir = 0.1, sys.argv[2] or None
 with lease.leased(sys.argv[1], ""):
     print(flush=True)
     time.sleep(100)
 """
-IMPATIENT = [sys.executable, "-c", "from frameloom import lease; lease.LEASE_SECONDS = 5; import frameloom.__main__"]
+IMPATIENT = [
+    sys.executable,
+    "-c",
+    "from frameloom.storage import lease; lease.LEASE_SECONDS = 5; import frameloom.__main__",
+]
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -233,7 +237,7 @@ def test_a_damaged_checkpoint_that_is_saved_again_is_kept(tmp_path):
 
 def test_a_version_that_is_sent_late_does_not_become_the_latest(tmp_path, monkeypatch, squares):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 0)
-    model, client = new_model(preset("p2p-tiny")), store.connect()
+    model, client = new_model(preset("p2p-tiny")), connection.connect()
     run = Run(client, None, lease.acquire(str(tmp_path), uuid.uuid4().hex, ""))
     run.begin("late", {}, {})
     create = client.create_model_version

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from frameloom.media.writer import write_clip
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
 from local_cluster import LocalCluster
 from services import ROOT, find_weed, upload, wait_until
 from support.commands import FRAMELOOM, clean_environment, gliding_squares, run, run_json, started

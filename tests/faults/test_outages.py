@@ -12,8 +12,8 @@ from frameloom import open_dataset
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.errors import UserError
-from frameloom.patience import patient
-from frameloom.storage import open_url
+from frameloom.storage.files import open_url
+from frameloom.storage.retry import patient
 from frameloom.tracking import runs
 from frameloom.training.events import Event
 from services import mlflow_server

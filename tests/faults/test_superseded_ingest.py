@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from frameloom import lease
-from frameloom.datasets.ingest import ingest
-from frameloom.datasets.recipe import Recipe
-from frameloom.storage import open_url
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
+from frameloom.storage import lease
+from frameloom.storage.files import open_url
 from support.commands import clean_environment, started
 from support.footage import save_clip, scene
 
@@ -36,11 +36,11 @@ def contents(url):
 @pytest.mark.parametrize(
     ("place", "before"),
     [
-        ("folder", "frameloom.datasets.job:decode"),
-        ("folder", "frameloom.datasets.receipts:save"),
-        ("folder", "frameloom.datasets.publish:store_manifest"),
-        ("bucket", "frameloom.datasets.job:decode"),
-        ("bucket", "frameloom.datasets.publish:store_manifest"),
+        ("folder", "frameloom.datasets.ingest.job:decode"),
+        ("folder", "frameloom.datasets.ingest.job_results:save"),
+        ("folder", "frameloom.datasets.ingest.publish:store_manifest"),
+        ("bucket", "frameloom.datasets.ingest.job:decode"),
+        ("bucket", "frameloom.datasets.ingest.publish:store_manifest"),
         pytest.param("folder", "frameloom.cli.shard:_on_cluster", marks=pytest.mark.slow),
     ],
 )

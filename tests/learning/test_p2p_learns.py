@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from frameloom.datasets.demo import digits_dataset
-from frameloom.datasets.ingest import ingest
-from frameloom.datasets.recipe import Recipe
+from frameloom.datasets.ingest.pipeline import ingest
+from frameloom.datasets.ingest.recipe import Recipe
+from frameloom.datasets.synthetic.demo import digits_dataset
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 

@@ -1,7 +1,7 @@
 import pytest
 
-from frameloom.datasets.demo import sample_clips
 from frameloom.datasets.synthetic import write_camera_moves
+from frameloom.datasets.synthetic.demo import sample_clips
 from frameloom.fields import with_fields
 from frameloom.media.reader import open_video
 from frameloom.models.catalog import preset

@@ -11,7 +11,7 @@ from frameloom.media.reader import open_video
 from frameloom.media.sound import sound_of
 from frameloom.media.writer import write_clip, write_image
 from frameloom.models.catalog import preset
-from frameloom.models.store import save_model
+from frameloom.models.weights import save_model
 
 FPS = 25
 FORMATS = [

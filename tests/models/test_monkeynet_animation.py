@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.cli.main import main
-from frameloom.datasets.shapes import moving_shape
 from frameloom.datasets.synthetic import write_arrays
+from frameloom.datasets.synthetic.shapes import moving_shape
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video, read_image
 from frameloom.media.writer import write_clip, write_image
@@ -22,8 +22,8 @@ from frameloom.models.layers.resnet import ResNet18
 from frameloom.models.monkeynet.keypoints import Keypoints
 from frameloom.models.monkeynet.scoring import against_shapes, pool
 from frameloom.models.monkeynet.transfer import Transfer, hull_area
-from frameloom.models.store import save_model
 from frameloom.models.tensors import to_float, to_uint8
+from frameloom.models.weights import save_model
 from support.commands import gliding_squares
 from support.monkeynet import pictures, small
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 
-from frameloom.datasets.demo import sample_clips
+from frameloom.datasets.synthetic.demo import sample_clips
 from frameloom.errors import UserError
 from frameloom.fields import fields_of, with_fields
 from frameloom.media.reader import read_image

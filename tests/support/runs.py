@@ -7,9 +7,9 @@ import uuid
 import torch
 
 from frameloom.fields import with_fields
-from frameloom.lease import acquire
 from frameloom.models.catalog import preset
-from frameloom.models.store import weights_sha256
+from frameloom.models.weights import weights_sha256
+from frameloom.storage.lease import acquire
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
 from frameloom.training.trainer import Trainer, new_model

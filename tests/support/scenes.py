@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from frameloom.datasets.moves import camera_move
+from frameloom.datasets.synthetic.moves import camera_move
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.layers.voxels import pose_matrix

@@ -15,9 +15,9 @@ import mlflow.pyfunc
 import pytest
 
 import frameloom
-from frameloom.cluster.publish import _seen_by
 from frameloom.errors import UserError
-from frameloom.tracking import registry, store
+from frameloom.runs.publish import _seen_by
+from frameloom.tracking import connection, registry
 from frameloom.tracking.runs import Run
 from support.commands import FRAMELOOM, clean_environment, run_json, started
 from support.registered import register
@@ -28,7 +28,7 @@ FIRST_USE = """
 import sys
 from frameloom.tracking import runs, store
 print(flush=True), input()
-runs.Run(store.connect(), None).begin(sys.argv[1], {}, {})
+runs.Run(connection.connect(), None).begin(sys.argv[1], {}, {})
 """
 
 
@@ -40,7 +40,7 @@ def unpacked(folder, monkeypatch):
 
 
 def run_names():
-    client = store.connect()
+    client = connection.connect()
     return sorted(
         run.info.run_name for run in client.search_runs([e.experiment_id for e in client.search_experiments()])
     )
@@ -70,18 +70,18 @@ def test_a_half_made_database_is_made_again_and_one_that_cannot_be_read_is_kept(
     monkeypatch.setenv("FRAMELOOM_HOME", str(tmp_path))
     (tmp_path / "mlflow.db").write_bytes(damaged := b"not a database" * 100)
     with pytest.raises(UserError, match="file is not a database"):
-        store.connect()
+        connection.connect()
     assert (tmp_path / "mlflow.db").read_bytes() == damaged
     (tmp_path / "mlflow.db").unlink()
     with contextlib.closing(sqlite3.connect(tmp_path / "mlflow.db")) as database:
         database.execute("create table experiments (experiment_id integer, creation_time integer)")
-    Run(store.connect(), None).begin("first", {}, {})
+    Run(connection.connect(), None).begin("first", {}, {})
     assert run_names() == ["first"]
 
 
 def test_a_registry_that_is_in_order_is_read_without_writing_to_its_home(tmp_path, monkeypatch):
     home = unpacked(tmp_path, monkeypatch) / ".frameloom"
-    store.connect()
+    connection.connect()
     (home / ".mlflow.lock").unlink(missing_ok=True)
     (home / ".mlflow.lock").mkdir()  # no lock can be made, even by root
     before = (home / "mlflow.db").read_bytes()
@@ -110,7 +110,7 @@ def test_a_project_that_moves_takes_its_models_along(tmp_path, monkeypatch, squa
     shutil.rmtree(old, ignore_errors=True)
     for name in "finished", "later", "last":
         assert frameloom.load_model(f"models:/{name}/1").config.family == "p2p"
-    address = store.connect().get_model_version_download_uri("finished", "1")
+    address = connection.connect().get_model_version_download_uri("finished", "1")
     assert address.startswith(new.as_uri()) and mlflow.pyfunc.load_model(address)
 
 
@@ -122,7 +122,7 @@ def test_what_was_written_to_the_old_place_after_a_move_is_fetched(tmp_path, mon
     shutil.copytree(new / stray, old / stray)
     shutil.rmtree(new / stray)
     monkeypatch.setenv("FRAMELOOM_HOME", str(new / ".frameloom"))
-    store.connect()
+    connection.connect()
     shutil.rmtree(old)
     assert frameloom.load_model("models:/stray/1") and frameloom.load_model("models:/finished/1")
 

@@ -1,5 +1,5 @@
+from frameloom.tracking.connection import connect
 from frameloom.tracking.runs import Run
-from frameloom.tracking.store import connect
 
 
 def test_a_nested_run_whose_id_was_lost_is_taken_up_again():

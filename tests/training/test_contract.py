@@ -22,8 +22,8 @@ from frameloom.models import tensors
 from frameloom.models.catalog import presets
 from frameloom.models.contract import Draws
 from frameloom.models.layers.vgg import VGG16
-from frameloom.models.store import read_model, save_model
 from frameloom.models.videoae.viewer import Viewer
+from frameloom.models.weights import read_model, save_model
 from frameloom.training.feed import on_device
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model

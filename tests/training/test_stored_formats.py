@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from frameloom.models.store import read_model
+from frameloom.models.weights import read_model
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.trainer import Trainer, new_model, section
 from support.calls import stored_call

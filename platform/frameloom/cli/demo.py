@@ -39,7 +39,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "demo")
     from ..cluster.runtime import connect
-    from ..tracking.store import is_embedded, shown_uri, tracking_uri
+    from ..tracking.connection import is_embedded, shown_uri, tracking_uri
 
     if arguments.videos:
         own = _shard(arguments.videos)
@@ -71,13 +71,13 @@ def default_run() -> list[str]:
 
 
 def _digits() -> "Dataset":
-    from ..datasets.demo import digits_dataset
+    from ..datasets.synthetic.demo import digits_dataset
 
     return digits_dataset(f"{storage_root()}/datasets/demo-digits")
 
 
 def _sample_clips() -> "Dataset":
-    from ..datasets.demo import sample_clips
+    from ..datasets.synthetic.demo import sample_clips
 
     with tempfile.TemporaryDirectory() as folder:
         for clip in sample_clips():
@@ -86,9 +86,9 @@ def _sample_clips() -> "Dataset":
 
 
 def _shard(source: str, name: str | None = None) -> "Dataset":
-    from ..datasets.ingest import ingest
-    from ..datasets.recipe import Recipe
-    from ..storage import absolute_url
+    from ..datasets.ingest.pipeline import ingest
+    from ..datasets.ingest.recipe import Recipe
+    from ..storage.files import absolute_url
 
     name = name or f"demo-{hashlib.sha256(absolute_url(source).encode()).hexdigest()[:8]}"
     return ingest(source, f"{storage_root()}/datasets/{name}", Recipe(size="256")).dataset

@@ -116,7 +116,7 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
 def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
     from ..evaluation.page.render import render
     from ..media.outputs import staged
-    from ..storage import explained
+    from ..storage.files import explained
 
     page = render(evaluations)
     with explained(path), staged(path) as partial:

@@ -9,7 +9,7 @@ from typing import Annotated
 import tyro
 
 from ..errors import UserError
-from ..storage import is_local
+from ..storage.files import is_local
 from .common import Json, Model, emit, parse
 
 

@@ -45,8 +45,8 @@ def main(argv: list[str]) -> None:
     command = read_config(folder).task.command
     load_folder(folder)  # so that a damaged model is named here, and not in a replica's log
     from ..cluster.serve import serving
-    from ..cluster.signals import stop_requests
     from ..inference.server import Limits
+    from ..runs.signals import stop_requests
 
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)
     stdout = sys.stdout

@@ -12,7 +12,7 @@ from .common import emit, parse
 from .data import describe, facts, listed
 
 if TYPE_CHECKING:
-    from ..datasets.job import Job
+    from ..datasets.ingest.job import Job
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "shard")
-    from ..datasets.imposed import split_fields
-    from ..datasets.ingest import existing, ingest, on_this_machine
-    from ..datasets.recipe import recipe_of
+    from ..datasets.ingest.pipeline import existing, ingest, on_this_machine
+    from ..datasets.ingest.recipe import recipe_of
+    from ..datasets.splits.rules import split_fields
     from .yaml_file import read_yaml
 
     flags: dict[str, Any] = {name: getattr(arguments, name) for name in ("size", "fit", "fps", "limit")}

@@ -11,7 +11,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from ..errors import RunError, UserError
-from ..patience import allowed
+from ..storage.retry import allowed
 from .placement import Placement, most_workers
 from .runtime import survey
 

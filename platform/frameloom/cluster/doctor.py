@@ -17,9 +17,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..config import home
 from ..datasets.dataset import open_dataset
 from ..errors import UserError
-from ..patience import patient
-from ..storage import absolute_url, explained, is_local, open_url, write_whole
-from ..tracking import store
+from ..storage.files import absolute_url, explained, is_local, open_url, write_whole
+from ..storage.retry import patient
+from ..tracking import connection
 from .devices import training_device
 from .runtime import Cluster, connect
 
@@ -40,7 +40,7 @@ def examine(storage: str, data: str | None) -> list[Finding]:
     storage, data = absolute_url(storage), data and absolute_url(data)
     with patient(0), connect() as cluster, _probe(storage) as (probe, written):
         findings = [_finding("cluster", "shared places", functools.partial(_shared, cluster, storage, data)), written]
-        asked, versions, server = {}, _versions(), None if store.is_embedded() else store.tracking_uri()
+        asked, versions, server = {}, _versions(), None if connection.is_embedded() else connection.tracking_uri()
         for node in sorted((node for node in ray.nodes() if node["Alive"]), key=_name_of):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             # Told nothing, Ray hides the GPUs from a task that reserves none.
@@ -80,7 +80,7 @@ def _shared(cluster: Cluster, storage: str, data: str | None) -> str:
         faults = [
             *["Checkpoints go to a local path: set FRAMELOOM_STORAGE to a bucket."] * is_local(storage),
             *["The dataset is a local path: shard to a bucket."] * bool(data and is_local(data)),
-            *["MLflow is not a server: set MLFLOW_TRACKING_URI to one."] * store.is_on_this_machine(),
+            *["MLflow is not a server: set MLFLOW_TRACKING_URI to one."] * connection.is_on_this_machine(),
         ]
         if faults:
             raise UserError(" ".join(faults))
@@ -157,8 +157,8 @@ def _on_node(
     def mlflow() -> str:
         if server:
             os.environ["MLFLOW_TRACKING_URI"] = server
-            store.connect()
-        return f"{store.shown_uri()} answers" if server else "embedded, on the driver"
+            connection.connect()
+        return f"{connection.shown_uri()} answers" if server else "embedded, on the driver"
 
     tests = {"versions": versions, "GPUs": devices, "cache": cache, "storage": storage, "MLflow": mlflow}
     return [_finding(name, check, test) for check, test in (tests | ({"dataset": dataset} if data else {})).items()]

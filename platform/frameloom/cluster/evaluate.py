@@ -15,8 +15,8 @@ from ..errors import UserError
 from ..evaluation.score import Scored
 from ..evaluation.trial import HeldOut, Scorer
 from ..models.contract import VideoModel
-from ..models.store import portable
 from ..models.tensors import place, tune_host
+from ..models.weights import portable
 from .devices import training_device
 from .request import require_shared_data
 from .runtime import connect, quiet_data

@@ -8,11 +8,11 @@ import numpy as np
 import ray
 import ray.data
 
-from ..datasets.ingest import on_this_machine
-from ..datasets.job import Job
+from ..datasets.ingest.job import Job
+from ..datasets.ingest.pipeline import on_this_machine
 from ..errors import UserError
-from ..lease import LeaseLost
-from ..storage import is_local
+from ..storage.files import is_local
+from ..storage.lease import LeaseLost
 from .placement import away_from_gpus
 from .runtime import connect, quiet_data
 

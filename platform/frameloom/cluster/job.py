@@ -9,8 +9,8 @@ import ray
 
 from ..config import threads
 from ..datasets.dataset import open_dataset
-from ..lease import Lease
 from ..models.spec import TrainConfig
+from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
 from ..training.events import Event
 from .devices import training_device

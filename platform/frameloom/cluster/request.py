@@ -14,8 +14,8 @@ from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig
 from ..provenance import code_version
-from ..storage import is_local
-from ..tracking.store import is_on_this_machine
+from ..storage.files import is_local
+from ..tracking.connection import is_on_this_machine
 from .crew import Crew
 from .runtime import Cluster
 
@@ -101,7 +101,7 @@ class Request:
         """The model to start from, and a tag that names it for good."""
         if self.init_from is None:
             return None, {}
-        from ..models.store import read_model
+        from ..models.weights import read_model
         from ..tracking.loading import locate
         from ..training.trainer import new_model
 

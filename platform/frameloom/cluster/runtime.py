@@ -21,8 +21,8 @@ from ray._private.node import Node
 
 from ..config import home
 from ..errors import UserError
-from ..patience import patient
-from ..storage import open_url
+from ..storage.files import open_url
+from ..storage.retry import patient
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -8,20 +8,20 @@ import ray
 
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
-from ..lease import Lease
 from ..progress import Progress
-from ..tracking import registry, store
+from ..runs.publish import publish
+from ..runs.record import Record, folder_of, read_record, version_in_use, working_on, write_record
+from ..runs.signals import stop_requests
+from ..storage.lease import Lease
+from ..tracking import connection, registry
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.events import Event
 from .crew import Crew
 from .job import Job
 from .placement import most_workers, plan
-from .publish import publish
-from .record import Record, folder_of, read_record, version_in_use, working_on, write_record
 from .request import Request, require_shared
 from .runtime import connect
-from .signals import stop_requests
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
     dataset = open_dataset(request.data)
     with working_on(folder, dataset) as lease:
         dataset, record, saved = check(request, dataset)
-        run = Run(store.connect(), record.run_id if record else None, lease)
+        run = Run(connection.connect(), record.run_id if record else None, lease)
         if version := registry.registered(run, request.name, steps):
             log.info("%s is finished already. Raise --steps to extend it.", request.name)
             saved = steps
@@ -69,7 +69,7 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
                 version = version or publish(run, request.name, request.config, folder, dataset)
             run.end("FINISHED")
             metrics = run.metrics()
-        except store.Away as error:
+        except connection.Away as error:
             raise RunError(f"{error} The run is finished and saved. The same command registers it.") from None
         return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 

@@ -13,9 +13,9 @@ from ..clips.plan import Clip, Plan, Unsuited
 from ..clips.spec import ClipSpec
 from ..errors import UserError, suggest
 from . import payloads
+from .fetch import Store
 from .loader import Clips
 from .manifest import CODECS, SPLITS, Kind, Manifest, Part, Source, load, split_version
-from .store import Store
 
 PER_FRAME_FIELDS = ("times", "intrinsics", "world_to_camera", "centres")
 

@@ -11,8 +11,8 @@ from ..clips.augment import jitter, render, window_size
 from ..clips.plan import Clip, Plan
 from ..errors import UserError
 from . import payloads
+from .fetch import Store
 from .manifest import CODECS, Shard
-from .store import Store
 
 CLIPS_PLANNED_AT_ONCE = 2048
 REQUESTS_IN_FLIGHT = 32

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..storage import absolute_url, explained, list_folder, open_url, read_if_there
+from ..storage.files import absolute_url, explained, list_folder, open_url, read_if_there
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from ..storage import list_folder
+from ..storage.files import list_folder
 from .manifest import INDEX, SHARDS, Source, Stored, can_list, size_if_there
 
 if TYPE_CHECKING:

@@ -19,10 +19,10 @@ from .. import __version__
 from ..errors import UserError
 from ..media import limits
 from ..models.contract import VideoModel
-from .door import Door
 from .files import apply
 from .form import MEDIA_TYPES, form_of, save_uploads
 from .options import chosen
+from .request_limits import Door
 
 REFUSALS = {
     400: "A file or a value that the model cannot use",

@@ -26,7 +26,7 @@ def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path])
     """`download` fetches the model's folder into a scratch one, and says where it is."""
     from filelock import FileLock
 
-    from ..storage import explained
+    from ..storage.files import explained
 
     cache = home() / "cache" / "models"
     folder = cache / hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]

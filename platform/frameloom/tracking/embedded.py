@@ -17,7 +17,7 @@ from mlflow import MlflowClient
 
 from ..config import home
 from ..errors import UserError
-from ..storage import explained, open_url, write_whole
+from ..storage.files import explained, open_url, write_whole
 
 LOCK_SECONDS = 60
 

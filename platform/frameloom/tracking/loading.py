@@ -37,7 +37,7 @@ def load(uri: str, *, family: str | None = None) -> "VideoModel":
 
 
 def load_folder(folder: Path) -> "VideoModel":
-    from ..models.store import read_model
     from ..models.tensors import best_device
+    from ..models.weights import read_model
 
     return read_model(folder, best_device())

@@ -18,8 +18,8 @@ from ..evaluation.score import MODEL
 from ..evaluation.trial import HeldOut, run_trial
 from ..models.contract import VideoModel
 from . import registry
+from .connection import connect, explained, tracking_uri
 from .loading import load_folder
-from .store import connect, explained, tracking_uri
 
 log = logging.getLogger(__name__)
 CHAMPION = "champion"

@@ -23,7 +23,7 @@ class FrameloomModel(PythonModel):
         spec = importlib.util.spec_from_file_location(name, Path(context.artifacts["source"], "__init__.py"))
         sys.modules[name] = importlib.util.module_from_spec(spec)
         device = importlib.import_module(f"{name}.models.tensors").best_device()
-        self.model = importlib.import_module(f"{name}.models.store").read_model(
+        self.model = importlib.import_module(f"{name}.models.weights").read_model(
             Path(context.artifacts["model"]), device
         )
 

@@ -14,17 +14,17 @@ from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from .. import storage
 from ..config import home
 from ..errors import NoSuchModel, UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
-from ..lease import LeaseLost
+from ..storage import files
+from ..storage.lease import LeaseLost
 from ..training.events import VALIDATION
 from . import embedded
 from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card
+from .connection import connect, explained, is_embedded, is_missing, shown_uri, tracking_uri
 from .runs import Run
-from .store import connect, explained, is_embedded, is_missing, shown_uri, tracking_uri
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -59,7 +59,7 @@ def register(
     left_out: Mapping[str, Any] | None = None,
 ) -> ModelVersion:
     """`validation` holds the objective of the model and of each baseline."""
-    from ..models.store import save_model, weights_sha256
+    from ..models.weights import save_model, weights_sha256
     from .packaging import package
 
     client, config, sha256 = run.client, model.config, weights_sha256(model)
@@ -76,7 +76,7 @@ def register(
         package(model, folder, Path(scratch, path))
         source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
         run.check_lease()
-        with storage.explained(source):
+        with files.explained(source):
             client.log_artifacts(run.id, str(Path(scratch, path)), path)
         run.check_lease()
         try:
@@ -140,7 +140,7 @@ def fetch(version: ModelVersion) -> Path:
         raise UserError(f"{uri_of(version)} was not registered by Frameloom.")
 
     def download(scratch: Path) -> Path:
-        with explained(), storage.explained(source):
+        with explained(), files.explained(source):
             return Path(
                 download_artifacts(f"{source}/{MODEL_FOLDER}", dst_path=str(scratch), tracking_uri=tracking_uri())
             )

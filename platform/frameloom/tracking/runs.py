@@ -13,11 +13,11 @@ from mlflow.exceptions import MlflowException
 from PIL import Image
 
 from ..errors import Stopped, UserError
-from ..lease import Lease, LeaseLost
-from ..patience import allowed, patient
+from ..storage.lease import Lease, LeaseLost
+from ..storage.retry import allowed, patient
 from ..training.events import Event
 from . import embedded
-from .store import Away, explained, is_embedded, is_missing
+from .connection import Away, explained, is_embedded, is_missing
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_FLUSHES, SECONDS_BETWEEN_RETRIES, WAIT_SECONDS = 5, 3, 60

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..lease import Lease
-from ..storage import list_folder, read_if_there
+from ..storage.files import list_folder, read_if_there
+from ..storage.lease import Lease
 from .events import Event
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Checkpoints:
         """Deletes only older ones: those that were found damaged, and those beyond the newest few."""
         import safetensors.torch
 
-        from ..models.store import portable
+        from ..models.weights import portable
 
         described = {"format": FORMAT, "events": [(event.step, event.metrics) for event in checkpoint.events]}
         data = safetensors.torch.save(portable(checkpoint.state), {"frameloom": json.dumps(described)})

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..models.spec import Update
 from .plateau import PlateauWatch
-from .team import Team
+from .process_group import Team
 
 
 class Optimizer:

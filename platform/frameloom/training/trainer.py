@@ -10,7 +10,7 @@ from ..models.contract import Draws, VideoModel
 from ..models.spec import Stage, TrainConfig
 from ..models.tensors import autocast, place, to_device, to_float
 from .optimizer import Optimizer
-from .team import Team
+from .process_group import Team
 from .timeline import rows_of, timeline
 
 

@@ -5,15 +5,15 @@ from dataclasses import asdict, replace
 
 from ...errors import UserError
 from ...fields import with_fields
-from ...lease import Lease
 from ...models.spec import TrainConfig
+from ...runs.record import Record, write_record
+from ...runs.search import propose
+from ...runs.space import Space
+from ...runs.trials import Status, Trial, best_of, quarters_done
+from ...storage.lease import Lease
 from ...tracking.runs import Run
 from ...training.events import Event
-from ..record import Record, write_record
 from ..request import Request
-from .search import propose
-from .space import Space
-from .trials import Status, Trial, best_of, quarters_done
 
 log = logging.getLogger(__name__)
 RUN_STATUS = {

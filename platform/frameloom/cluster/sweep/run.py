@@ -9,20 +9,20 @@ import ray
 from ...config import home
 from ...datasets.dataset import Dataset, open_dataset
 from ...errors import RunError, Stopped, UserError
-from ...patience import allowed
-from ...storage import explained, open_url, write_whole
-from ...tracking import registry, store
+from ...runs.publish import publish
+from ...runs.record import Record, folder_of, read_record, version_in_use, working_on
+from ...runs.signals import stop_requests
+from ...runs.space import Space, describe_space
+from ...runs.trials import Trial, quarter_steps
+from ...storage.files import explained, open_url, write_whole
+from ...storage.retry import allowed
+from ...tracking import connection, registry
 from ...tracking.runs import Run
 from ..job import Job
 from ..placement import most_workers, plan
-from ..publish import publish
-from ..record import Record, folder_of, read_record, version_in_use, working_on
 from ..request import Request, require_shared
 from ..runtime import connect
-from ..signals import stop_requests
 from .ledger import Ledger
-from .space import Space, describe_space
-from .trials import Trial, quarter_steps
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
     folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
     with working_on(folder, dataset) as lease:
         dataset, record = check(request, space, dataset)
-        parent = Run(store.connect(), record.run_id, lease, allowed())
+        parent = Run(connection.connect(), record.run_id, lease, allowed())
         ledger = Ledger(request, space, lease, record, parent, num_trials)
         with parent.ended_by_errors():
             ledger.stop_running()  # those of a command that was killed
@@ -115,7 +115,7 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
 
 
 def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
-    from .plots import plots
+    from ...runs.plots import plots
 
     request, best = ledger.request, ledger.best
     if best is None:

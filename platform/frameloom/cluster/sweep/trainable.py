@@ -8,10 +8,10 @@ from typing import Any
 from ray import tune
 
 from ...errors import Diverged, UserError
+from ...runs.trials import quarters_done
 from ...training.events import Event
 from ..crew import Crew
 from ..job import Job
-from .trials import quarters_done
 
 SECONDS_BETWEEN_RESULTS = 3
 

@@ -16,12 +16,12 @@ from ray.tune.search import Searcher
 
 from ...errors import UserError
 from ...progress import Progress
+from ...runs.trials import QUARTERS, Trial, can_prune
 from ..job import Job
 from ..placement import Placement
 from ..runtime import ray_storage
 from .ledger import Ledger
 from .trainable import Trainable
-from .trials import QUARTERS, Trial, can_prune
 
 TRIAL_DRIVER_CPUS = 0.01
 SETTINGS = {

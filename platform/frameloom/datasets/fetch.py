@@ -1,0 +1,190 @@
+"""Reads a dataset's bytes from disk, the cache or the bucket, and returns none that fail their checksum."""
+
+import contextlib
+import errno
+import functools
+import hashlib
+import os
+import struct
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..errors import UserError
+from ..storage.files import explained, is_local, open_url
+from . import cache
+from .manifest import ENTRY, Manifest, Shard, Stored
+from .payloads import check
+
+BLOCK = 2 << 20  # what a miss brings into the cache: large enough to make the request's own cost small
+# Frames this close are read together with what lies between them.
+DISK_GAP, REMOTE_GAP = 8 << 10, 256 << 10
+OPEN_FILES = 256
+_entry_at = struct.Struct("<QII").unpack_from
+
+Read = Callable[[Stored, int, int], bytes]
+
+
+class Damaged(UserError):
+    """A file of a dataset is missing, or is not what its manifest says."""
+
+
+class _File:
+    """Closes itself when no reader holds it any more."""
+
+    def __init__(self, path: str, flags: int) -> None:
+        self.descriptor = -1
+        self.descriptor = os.open(path, flags, 0o600)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)
+
+
+class Store:
+    def __init__(self, url: str, manifest: Manifest) -> None:
+        self.url, self.is_local = url, is_local(url)
+        self._manifest = manifest
+        self._open = functools.lru_cache(OPEN_FILES)(self._open_file)
+        self._locks = [threading.Lock() for _ in range(256)]
+
+    @functools.cached_property
+    def _cached(self) -> set[str]:
+        manifest = self._manifest
+        with explained(cache.folder()):
+            shards = manifest.shards
+            return cache.reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
+
+    def damaged(self, file: Stored, how: str) -> Damaged:
+        return Damaged(f"{self.url}/{file.path} is {how}. `frameloom data verify` says how to mend the dataset.")
+
+    def table(self, name: str) -> Path:
+        """A checked local copy of one of the manifest's tables."""
+        file = self._manifest.tables[name]
+        path = Path(self.url, file.path) if self.is_local else cache.path_of(file)
+        with explained(path):
+            if _holds(path, file):
+                return path
+            if self.is_local:
+                raise self.damaged(file, "damaged" if path.exists() else "missing")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(uuid.uuid4().hex)
+            with partial.open("wb") as copy:
+                for start in range(0, file.size, 16 * BLOCK):
+                    copy.write(self.from_storage(file, start, min(file.size, start + 16 * BLOCK)))
+            if not _holds(partial, file):
+                partial.unlink()
+                raise self.damaged(file, "damaged")
+            return partial.replace(path)
+
+    def at_hand(self, shard: Shard, entries: Sequence[int]) -> list[memoryview] | None:
+        """The frames at `entries` (ascending), if this machine has them whole."""
+        if not self.is_local and shard.tar.path not in self._cached:
+            return None
+        return _frames(shard, entries, self._from_disk, DISK_GAP)
+
+    def fetch(self, shard: Shard, entries: Sequence[int]) -> list[memoryview]:
+        """The same, from wherever they are."""
+        frames = self.at_hand(shard, entries)
+        if frames is None and not self.is_local:
+            frames = _frames(shard, entries, self._through_cache, REMOTE_GAP)
+            # What the cache holds, or what the network brought, may be the damaged thing.
+            frames = frames or _frames(shard, entries, self._afresh, REMOTE_GAP)
+        if frames is None:
+            table = (self._from_disk if self.is_local else self.from_storage)(shard.entries, 0, shard.entries.size)
+            entries_are_whole = hashlib.sha256(table).hexdigest() == shard.entries.sha256
+            raise self.damaged(shard.tar if entries_are_whole else shard.entries, "damaged")
+        return frames
+
+    def _open_file(self, file: Stored) -> _File:
+        if self.is_local:
+            with explained(self.url):
+                try:
+                    return _File(f"{self.url}/{file.path}", os.O_RDONLY)
+                except FileNotFoundError:
+                    raise self.damaged(file, "missing") from None
+        with explained(cache.folder()):
+            cache.folder().mkdir(parents=True, exist_ok=True)
+            opened = _File(str(cache.path_of(file)), os.O_RDWR | os.O_CREAT)
+            os.ftruncate(opened.descriptor, file.size)
+            return opened
+
+    def _from_disk(self, file: Stored, start: int, stop: int) -> bytes:
+        opened = self._open(file)
+        return os.pread(opened.descriptor, stop - start, start)
+
+    def from_storage(self, file: Stored, start: int, stop: int) -> bytes:
+        fs, root = open_url(self.url)
+        with explained(f"{self.url}/{file.path}"):
+            try:
+                data = fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
+                return data[start:stop] if len(data) == file.size else data  # a web server may ignore the range
+            except FileNotFoundError:
+                raise self.damaged(file, "missing") from None
+            except OSError as error:
+                if error.errno == errno.EINVAL:  # the range lies past its end
+                    raise self.damaged(file, "damaged") from None
+                raise
+
+    def _through_cache(self, file: Stored, start: int, stop: int) -> bytes:
+        if file.path not in self._cached:
+            return self.from_storage(file, start, stop)
+        opened = self._open(file)
+        for block in range(start - start % BLOCK, stop, BLOCK):
+            with self._locks[hash((file.path, block)) % len(self._locks)]:  # so that threads share one request
+                if not _is_filled(opened, block, file.size):
+                    data = self.from_storage(file, block, min(file.size, block + BLOCK))
+                    with contextlib.suppress(OSError):  # a full disk only makes this slower
+                        os.pwrite(opened.descriptor, data, block)
+        return self._from_disk(file, start, stop)
+
+    def _afresh(self, file: Stored, start: int, stop: int) -> bytes:
+        data = self.from_storage(file, start, stop)
+        if file.path in self._cached:
+            opened = self._open(file)
+            with contextlib.suppress(OSError):
+                os.pwrite(opened.descriptor, data, start)
+        return data
+
+
+def _is_filled(opened: _File, block: int, size: int) -> bool:
+    """Where a file system cannot tell holes it says yes, and the checksums catch that."""
+    return os.lseek(opened.descriptor, block, os.SEEK_HOLE) >= min(size, block + BLOCK)
+
+
+def _holds(path: Path, file: Stored) -> bool:
+    try:
+        with path.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest() == file.sha256
+    except FileNotFoundError:
+        return False
+
+
+def _frames(shard: Shard, entries: Sequence[int], read: Read, gap: int) -> list[memoryview] | None:
+    """None if any check fails."""
+    first, width = entries[0], ENTRY.itemsize
+    table = read(shard.entries, first * width, (entries[-1] + 1) * width)
+    if len(table) != (entries[-1] + 1 - first) * width:
+        return None
+    runs: list[list[tuple[int, int, int]]] = []
+    end = 0
+    for entry in entries:
+        place = offset, size, _ = _entry_at(table, (entry - first) * width)
+        if not size or offset < end or offset + size > shard.tar.size:
+            return None
+        if runs and offset - end <= gap:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+        end = offset + size
+    frames = []
+    for run in runs:
+        start = run[0][0]
+        data = memoryview(read(shard.tar, start, run[-1][0] + run[-1][1]))
+        for offset, size, expected in run:
+            frame = data[offset - start : offset - start + size]
+            if check(frame) != expected:
+                return None
+            frames.append(frame)
+    return frames

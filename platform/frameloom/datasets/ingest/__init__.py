@@ -1,0 +1,1 @@
+"""From footage to a version of a dataset."""

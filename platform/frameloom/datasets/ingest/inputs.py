@@ -1,0 +1,193 @@
+"""Groups a source's files into inputs: one for each video, run of frames, strip, array or tar."""
+
+import fnmatch
+import io
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, NamedTuple
+
+import xxhash
+from PIL import Image
+
+from ...errors import UserError
+from ...media.names import (
+    PICTURE_FORMATS,
+    PICTURE_SUFFIXES,
+    UNSUPPORTED_SUFFIXES,
+    Unordered,
+    in_order,
+    sequences,
+    suffix,
+)
+from ...storage.files import is_local
+from .listing import Listing
+from .recipe import Recipe
+
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".avi", ".divx", ".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg",
+    ".m2v", ".vob", ".flv", ".f4v", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".dv", ".gif", ".apng", ".y4m",
+    ".mjpeg", ".mjpg", ".h264", ".264", ".h265", ".265", ".hevc", ".ivf", ".nut", ".rm", ".rmvb", ".m3u8", ".heic",
+}  # fmt: skip
+# Never opened. A file with an ending in neither list is a video if its content is.
+OTHER_SUFFIXES = {
+    ".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log", ".ini", ".db",
+    ".py", ".pyc", ".sh", ".ipynb", ".srt", ".vtt", ".ass", ".xmp", ".aae", ".thm", ".lrv", ".parquet", ".pkl", ".pt",
+    ".pth", ".safetensors", ".h5", ".npz", ".mat", ".zip", ".rar", ".7z", ".gz", ".xz", ".bz2", ".mp3", ".wav", ".flac",
+    ".m4a", ".aac", ".opus", ".part", ".crdownload", ".cls",
+}  # fmt: skip
+SIDECARS = {".txt": "caption", ".cls": "label", ".json": "metadata"}  # and the field that each fills
+TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
+STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
+
+Reader = Literal["video", "maybe-video", "frames", "unordered", "strip", "array", "tar", "human36m", "generated"]
+
+
+class Input(NamedTuple):
+    name: str
+    """The source's name. A tar's videos are named below it."""
+    reader: Reader
+    files: tuple[str, ...]
+    cameras: str | None
+    size: int
+    stamp: str
+    sidecars: tuple[str, ...] = ()
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """All that is read for it."""
+        return (*self.files, *filter(None, [self.cameras]), *self.sidecars)
+
+
+def printable(path: str) -> str:
+    """A name in another encoding keeps its odd bytes as escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
+    """Patterns match at any depth, whatever the case, and `*` also matches a slash."""
+    expression = "|".join(fnmatch.translate(pattern) for pattern in patterns) or "(?!)"
+    return re.compile(f"(?s:.*/)?(?:{expression})", re.IGNORECASE).match
+
+
+def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
+    paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
+    finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _generated, "moving-shapes": _generated}
+    sidecars_by_stem = defaultdict(list)
+    for path in sorted(listing.files):
+        if suffix(path) in SIDECARS:
+            sidecars_by_stem[path.rpartition(".")[0]].append(path)
+    inputs = []
+    for name, reader, files in finders.get(recipe.layout, _by_folder)(listing, paths, recipe):
+        cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
+        stems = (name, os.path.splitext(name)[0]) if reader in ("video", "maybe-video", "array") else ()
+        sidecars = tuple(path for stem in dict.fromkeys(stems) for path in sidecars_by_stem.get(stem, ()))
+        each = Input(printable(name), reader, tuple(files), cameras, 0, "", sidecars)
+        listed = [(path, listing.files.get(path)) for path in each.paths]
+        size = sum(file.size for _, file in listed if file) if reader != "generated" else 0
+        inputs.append(each._replace(size=size, stamp=xxhash.xxh3_64_hexdigest(ascii(listed).encode())))
+    return sorted(inputs, key=lambda each: in_order(each.name))
+
+
+Found = Iterator[tuple[str, Reader, Sequence[str]]]
+
+
+def _by_folder(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    pictures, with_videos = defaultdict(list), set()
+    for path in paths:
+        ending, (folder, _, name) = suffix(path), path.rpartition("/")
+        if ending in PICTURE_SUFFIXES or (ending in UNSUPPORTED_SUFFIXES and ending not in VIDEO_SUFFIXES):
+            pictures[folder].append(name)
+        elif recipe.layout != "auto":
+            continue
+        elif path.lower().endswith(TAR_ENDINGS):
+            yield path, "tar", [path]
+        elif ending == ".npy":
+            yield path, "array", [path]
+        elif ending in VIDEO_SUFFIXES or len(listing.files) == 1:
+            with_videos.add(folder)
+            yield path, "video", [path]
+        elif ending not in OTHER_SUFFIXES:
+            yield path, "maybe-video", [path]
+
+    with ThreadPoolExecutor(16) as pool:
+        runs_in = {folder: _runs(names) for folder, names in pictures.items()}
+        firsts = [_joined(folder, next(iter(runs.values()))[0]) for folder, runs in runs_in.items()]
+        kinds = (map if is_local(listing.root) else pool.map)(lambda path: _kind_of(listing, path, recipe), firsts)
+        for (folder, names), kind in zip(pictures.items(), kinds, strict=True):
+            if kind != "frames":
+                yield from ((_joined(folder, name), kind, [_joined(folder, name)]) for name in names)
+            elif folder not in with_videos:  # beside videos, pictures are thumbnails or a camera's photos
+                runs = runs_in[folder]
+                for pattern, run in runs.items():
+                    # Pictures with no numbers are posters and logos, unless there is nothing else.
+                    if pattern != "*" or recipe.layout == "frames" or (len(pictures) == 1 and not with_videos):
+                        name = _joined(folder, pattern) if len(runs) > 1 else folder or listing.root.rpartition("/")[2]
+                        yield name, "frames" if pattern else "unordered", [_joined(folder, file) for file in run]
+
+
+def _runs(names: list[str]) -> dict[str, list[str]]:
+    """By pattern. Pictures whose order is not settled have none."""
+    try:
+        return sequences(names)
+    except Unordered:
+        return {"": sorted(names)}
+
+
+def _joined(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _kind_of(listing: Listing, path: str, recipe: Recipe) -> Reader:
+    """What a folder's pictures are, judged by the header of its first."""
+    if recipe.layout != "auto":
+        return "strip" if recipe.layout == "strips" else "frames"
+    try:
+        data = listing.read(path, None if suffix(path) in (".webp", ".avif", ".tif", ".tiff") else 1 << 18)
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=PICTURE_FORMATS) as image:
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                return "video"
+            return (
+                "strip" if image.width % image.height == 0 and image.width >= STRIP_FRAMES * image.height else "frames"
+            )
+    except UserError as error:
+        if not isinstance(error.__cause__, PermissionError):  # which the reader will meet too, and name
+            raise
+        return "frames"
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # the reader will name the fault
+        return "frames"
+
+
+def _cameras(listing: Listing, first_frame: str, recipe: Recipe) -> str | None:
+    *folders, _ = first_frame.split("/")
+    if recipe.cameras:
+        parent, name = ["", "", *folders][-2:]
+        return recipe.cameras.replace("{name}", name).replace("{parent}", parent)
+    beside = ("/".join([*place, "transforms.json"]) for place in (folders, folders[:-1]))
+    return next((path for path in beside if path in listing.files), None)
+
+
+def _tuples(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    """A tuple with any of its files is an input, so that one with a missing file is named."""
+    places = set()
+    for template in recipe.files:
+        before, after = map(re.escape, template.split("{name}"))
+        pattern = re.compile(f"((?:.*/)?){before}(.+){after}" if before else f"()(.+){after}", re.DOTALL)
+        places |= {found.groups() for found in map(pattern.fullmatch, paths) if found}
+    for above, name in places:
+        files = [above + template.replace("{name}", name) for template in recipe.files]
+        yield above + recipe.files[0].partition("{name}")[0] + name, "frames", files
+
+
+def _human36m(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    return ((path.rpartition("/")[0] or ".", "human36m", [path]) for path in filter(matcher(["annot.h5"]), paths))
+
+
+def _generated(listing: Listing, paths: list[str], recipe: Recipe) -> Found:
+    for split, wanted in recipe.generate.items():
+        files = sorted(filter(matcher([wanted.file]), paths))[:1] if wanted.file else []
+        if files or recipe.layout == "moving-shapes":
+            yield from ((f"{split}/{clip:06d}", "generated", files) for clip in range(wanted.clips))

@@ -1,0 +1,158 @@
+"""One unit of ingest: some inputs become shards and a receipt. It runs on any machine that reaches both URLs."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+
+import xxhash
+
+from ...media.limits import NOT_A_VIDEO, Unusable
+from ...storage.files import explained, is_local, open_url
+from ...storage.lease import Lease
+from . import job_results
+from .archives import LARGEST_SIDECAR, Member, origin_of, read_sidecars, videos_in
+from .decoder import Request, decode
+from .inputs import Input, printable
+from .job_results import Outcome, Receipt
+from .recipe import Recipe
+from .shards import ShardWriter, temporary_folder
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    lease: Lease
+    """On the dataset."""
+    recipe: Recipe
+    inputs: tuple[Input, ...]
+    threads: int = 1
+
+
+def run_job(job: Job) -> bytes:
+    """Gives the receipt, which it has also stored."""
+    job.lease.check()
+    with temporary_folder() as folder:
+        root = Path(job.source) if is_local(job.source) else folder / "source"
+        refused = set() if is_local(job.source) else _download(job, root)
+        writer = ShardWriter(job.lease, folder)
+        outcomes = [_outcome(job, each, root, refused, folder, writer) for each in job.inputs]
+        receipt = Receipt(writer.finish(), outcomes).to_bytes()
+    job_results.save(job.lease, job.recipe.sample_settings(), receipt)
+    return receipt
+
+
+def digest_of(root: Path, each: Input) -> str:
+    """Of an input's contents. Empty if a file cannot be read, which its reader will explain."""
+    parts = [_file_digest(root / path) for path in each.paths]
+    return _joined([*parts, each.reader, each.name] if each.reader == "generated" else parts)
+
+
+def _joined(parts: list[str]) -> str:
+    return "" if not all(parts) else parts[0] if len(parts) == 1 else xxhash.xxh3_128_hexdigest("".join(parts).encode())
+
+
+def _file_digest(path: Path) -> str:
+    try:
+        return _digest(path, status.st_size, status.st_ctime_ns) if (status := path.stat()).st_size else ""
+    except OSError:
+        return ""
+
+
+@functools.lru_cache(maxsize=4)  # thousands of generated clips share one file
+def _digest(path: Path, size: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _download(job: Job, folder: Path) -> set[str]:
+    """Gives the paths to which access was refused."""
+    fs, root = open_url(job.source)
+    refused = set()
+
+    def download(path: str) -> None:
+        if ".." in path.split("/"):  # a key may hold anything; a missing copy is reported
+            return
+        target = folder / path.lstrip("/")
+        with explained(f"{job.source}/{path}"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                fs.get_file(f"{root}/{path}", str(target))
+            except FileNotFoundError:
+                target.unlink(missing_ok=True)
+            except PermissionError:
+                refused.add(path)
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(download, {path for each in job.inputs for path in each.paths}))
+    return refused
+
+
+def _outcome(job: Job, each: Input, root: Path, refused: set[str], folder: Path, writer: ShardWriter) -> Outcome:
+    outcome = Outcome(each.name, each.stamp, digest_of(root, each))
+
+    def take(video: Member, digest: str, prefix: str = "") -> None:
+        name = prefix + video.name
+        about, faults = read_sidecars(video.sidecars)
+        if job.recipe.label == "folder":
+            about = {"label": PurePosixPath(name).parent.name} | about
+        request = Request(
+            video.reader,
+            list(map(os.fspath, video.files)),
+            {"source": name} | about,
+            job.recipe.model_dump(mode="json", exclude={"splits"}),
+            str(folder),
+            each.cameras and str(root / each.cameras),
+            job.threads,
+        )
+        try:
+            spooled = decode(request)
+            if not digest:  # the source's split could not be remembered
+                raise Unusable(name, "unreadable: it could not be read to its end", passing=True)
+        except Unusable as error:
+            is_no_video = error.reason.startswith((NOT_A_VIDEO, "empty", "no video", "not a regular"))
+            if error.passing or not (video.reader == "maybe-video" and is_no_video):
+                outcome.reject(name, error)
+            return
+        spooled.samples = writer.add(folder, spooled)
+        outcome.sources.append({"name": name, "digest": digest, "origin": origin_of(about), "spooled": asdict(spooled)})
+        if spooled.camera_fault:
+            faults.append(Unusable(printable(each.cameras or ""), spooled.camera_fault))
+        for fault in faults:
+            outcome.rejected.append(
+                {"source": prefix + fault.path, "reason": f"{fault.reason}; {name} is stored without it"}
+            )
+
+    try:
+        if closed := refused.intersection(each.paths):
+            raise Unusable(each.name, f"unreadable: access to {printable(min(closed))} was refused", passing=True)
+        if each.reader != "tar":
+            video = Member(each.name, each.reader, [root / path for path in each.files], _read(root, each.sidecars))
+            # A source is known by its footage, so that a new caption does not make it another.
+            take(video, digest_of(root, each._replace(sidecars=())) if each.sidecars else outcome.digest)
+        elif not outcome.digest:
+            raise Unusable(each.name, "unreadable, or an empty file", passing=True)
+        else:
+            with explained(folder):
+                for found in videos_in(root / each.files[0], folder):
+                    if isinstance(found, Unusable):
+                        outcome.reject(f"{each.name}/{found.path}", found)
+                    else:
+                        take(found, _joined([_digest.__wrapped__(file, 0, 0) for file in found.files]), f"{each.name}/")
+    except Unusable as error:
+        outcome.reject(each.name, error)
+    return outcome
+
+
+def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes]:
+    contents = {}
+    for path in sidecars:
+        try:
+            with (root / path).open("rb") as file:
+                contents[printable(path)] = file.read(LARGEST_SIDECAR + 1)
+        except OSError as error:
+            raise Unusable(path, f"its sidecar {printable(path)} cannot be read: {error.strerror}") from None
+    return contents

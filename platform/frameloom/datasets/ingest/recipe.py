@@ -1,0 +1,123 @@
+"""How a source becomes a dataset. A YAML file in `shards/` holds one; flags change its fields."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, field_validator, model_validator
+
+from ...config import Config
+from ...errors import UserError, suggest
+from ...fields import describe
+from ...media.limits import MAX_PIXELS
+
+Split = Literal["train", "val", "test"]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
+
+
+def _number(value: Any) -> Any:
+    """Also takes a fraction, such as 30000/1001."""
+    return float(Fraction(value)) if isinstance(value, str) and re.fullmatch(r"\d+/[1-9]\d*", value) else value
+
+
+Positive = Annotated[float, BeforeValidator(_number), Field(gt=0, le=1000)]
+
+
+class Members(Config):
+    """The sources of one split: those that any of these picks."""
+
+    match: Patterns = ()
+    """Patterns, such as `test/*`."""
+    names: Patterns = ()
+    """Paths, or their last parts. The ending may be left off."""
+    lists: Patterns = ()
+    """Patterns for text files in the source that hold one name a line."""
+    mark: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """Take only the lines of the lists that end in this word."""
+
+
+class Generated(Config):
+    """The clips to generate for one split."""
+
+    file: str | None = None
+    """For `moving-digits`, a pattern for the MNIST image file."""
+    clips: PositiveInt
+    frames: PositiveInt
+
+
+class Recipe(Config):
+    layout: Literal["auto", "frames", "strips", "tuples", "human36m", "moving-digits", "moving-shapes"] = "auto"
+    include: Patterns = ()
+    """Only the files that match one of these."""
+    files: Patterns = ()
+    """For `tuples`: the path of each frame, with `{name}` for the part that varies."""
+    cameras: str | None = None
+    """For frame folders: a RealEstate10K camera file's path, with `{name}` and `{parent}` for the folder's."""
+    generate: dict[Split, Generated] = Field(default_factory=dict)
+    """For `moving-digits` and `moving-shapes`."""
+    label: Literal["none", "folder"] = "none"
+    """`folder` labels each source with the name of the folder that holds it."""
+    limit: PositiveInt | None = None
+    """Only this many sources, spread over all; of each imposed split, if there are any."""
+
+    size: str = "256x256"
+    fit: Literal["crop", "stretch"] = "crop"
+    fps: Positive | None = None
+    lossless: bool = False
+    cuts: bool = True
+
+    splits: dict[Split, Members] = Field(default_factory=dict)
+    """A published split. A source in several goes to the first of test, val and train; one in none is left out."""
+    time_split: dict[Split, Positive] = Field(default_factory=dict)
+    """Cut every source in time, in these proportions."""
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _canonical_size(cls, value: object) -> str:
+        text = str(value).strip().lower()
+        if text == "native":
+            return text
+        if not (found := re.fullmatch(r"([0-9]{1,9})(?:\s*[x×]\s*([0-9]{1,9}))?", text)):
+            raise ValueError("must be N, WxH or native")
+        width, height = int(found[1]), int(found[2] or found[1])
+        if not 0 < width * height <= MAX_PIXELS or max(width, height) > 16384:
+            raise ValueError("must be from 1×1 to 8192×8192 pixels")
+        return f"{width}x{height}"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.layout == "tuples") != bool(self.files) or any(file.count("{name}") != 1 for file in self.files):
+            raise ValueError("the layout `tuples` goes with `files`, each of which holds {name} once")
+        if self.layout.startswith("moving") != bool(self.generate):
+            raise ValueError("the layouts `moving-digits` and `moving-shapes` go with `generate`")
+        if self.splits and self.time_split:
+            raise ValueError("give `splits` or `time_split`, not both")
+        return self
+
+    @property
+    def frame_size(self) -> tuple[int, int] | None:
+        width, _, height = self.size.partition("x")
+        return (int(width), int(height)) if height else None
+
+    @property
+    def imposes_split(self) -> bool:
+        return bool(self.splits or self.time_split)
+
+    def sample_settings(self) -> Mapping[str, Any]:
+        """What decides a sample's bytes, and so is the same for every version of a dataset."""
+        return self.model_dump(mode="json", exclude={"include", "limit", "splits", "time_split"})
+
+
+def recipe_of(fields: Mapping[Any, Any]) -> Recipe:
+    """From what a user wrote."""
+    try:
+        return Recipe.model_validate({str(name).replace("-", "_"): value for name, value in fields.items()})
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["type"] == "extra_forbidden":
+                where = problem["loc"]
+                parts: dict[object, type[Config]] = {"splits": Members, "generate": Generated}
+                known = parts.get(where[0], Recipe).model_fields
+                raise UserError(f"A recipe has no key {where[-1]}. {suggest(str(where[-1]), known)}") from None
+        raise UserError(describe(error)) from None

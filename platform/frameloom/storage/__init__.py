@@ -1,0 +1,1 @@
+"""Paths and URLs: whole-or-nothing writes, retries and leases."""
