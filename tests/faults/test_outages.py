@@ -13,7 +13,7 @@ from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.errors import UserError
 from frameloom.storage.files import open_url
-from frameloom.storage.retry import patient
+from frameloom.storage.retry import retrying
 from frameloom.tracking import runs
 from frameloom.training.events import Event
 from services import mlflow_server
@@ -40,13 +40,13 @@ def test_a_read_waits_out_a_fault_only_while_work_is_under_way(s3, monkeypatch, 
         with pytest.raises(UserError, match=r"Cannot (reach|use)"):
             open_dataset(s3)
         threading.Timer(4, setattr, (proxy, "mode", "up")).start()
-        with patient():
+        with retrying():
             assert np.array_equal(open_dataset(s3).clips(SPEC).batch(0, 0, 4), wanted)
 
 
 def test_an_upload_that_is_tried_again_is_whole(s3, monkeypatch, tmp_path):
     (tmp_path / "file").write_bytes(data := os.urandom(300_000))
-    with Proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy, patient():
+    with Proxy(os.environ["AWS_ENDPOINT_URL"]) as proxy, retrying():
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
         proxy.mode = "deaf"
         threading.Timer(4, setattr, (proxy, "mode", "up")).start()

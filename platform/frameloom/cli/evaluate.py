@@ -116,10 +116,10 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
 def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
     from ..evaluation.page.render import render
     from ..media.outputs import staged
-    from ..storage.files import explained
+    from ..storage.files import as_user_error
 
     page = render(evaluations)
-    with explained(path), staged(path) as partial:
+    with as_user_error(path), staged(path) as partial:
         partial.write_text(page, encoding="utf-8")
     if registered := [one.uri for one in evaluations if one.uri.startswith("models:")]:
         from ..tracking.registry import attach_report

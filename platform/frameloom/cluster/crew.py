@@ -11,7 +11,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from ..errors import RunError, UserError
-from ..storage.retry import allowed
+from ..storage.retry import wait_limit
 from .placement import Placement, most_workers
 from .runtime import survey
 
@@ -58,8 +58,8 @@ class Crew:
             if stop_wanted():
                 raise KeyboardInterrupt
             most = count - 1 if count > least else self.most
-            if waited > allowed():
-                raise RunError(f"No room came within {allowed():g} s for {_needs(placement, least)}.")
+            if waited > wait_limit():
+                raise RunError(f"No room came within {wait_limit():g} s for {_needs(placement, least)}.")
             if time.monotonic() >= notice_at and count == least:
                 notice_at = time.monotonic() + SECONDS_BETWEEN_NOTICES
                 log.info("Waiting for room for %s.", _needs(placement, least))

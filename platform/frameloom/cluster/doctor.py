@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..config import home
 from ..datasets.dataset import open_dataset
 from ..errors import UserError
-from ..storage.files import absolute_url, explained, is_local, open_url, write_whole
-from ..storage.retry import patient
+from ..storage.files import absolute_url, as_user_error, is_local, open_url, write_whole
+from ..storage.retry import retrying
 from ..tracking import connection
 from .devices import training_device
 from .runtime import Cluster, connect
@@ -38,7 +38,7 @@ class Finding:
 
 def examine(storage: str, data: str | None) -> list[Finding]:
     storage, data = absolute_url(storage), data and absolute_url(data)
-    with patient(0), connect() as cluster, _probe(storage) as (probe, written):
+    with retrying(0), connect() as cluster, _probe(storage) as (probe, written):
         findings = [_finding("cluster", "shared places", functools.partial(_shared, cluster, storage, data)), written]
         asked, versions, server = {}, _versions(), None if connection.is_embedded() else connection.tracking_uri()
         for node in sorted((node for node in ray.nodes() if node["Alive"]), key=_name_of):
@@ -93,7 +93,7 @@ def _probe(storage: str) -> Iterator[tuple[str, Finding]]:
     fs, path = open_url(probe := f"{storage}/.doctor-{uuid.uuid4().hex}")
 
     def write() -> str:
-        with explained(storage):
+        with as_user_error(storage):
             write_whole(fs, f"{path}/driver", b"1")
         return f"wrote to {storage}"
 
@@ -134,7 +134,7 @@ def _on_node(
         )
 
     def cache() -> str:
-        with explained(home()):
+        with as_user_error(home()):
             home().mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=home()).close()
         if (free := shutil.disk_usage(home()).free / 1e9) < LEAST_FREE_GB:
@@ -143,7 +143,7 @@ def _on_node(
 
     def storage() -> str:
         fs, path = open_url(probe)
-        with explained(root := probe.rpartition("/")[0]):
+        with as_user_error(root := probe.rpartition("/")[0]):
             write_whole(fs, f"{path}/{uuid.uuid4().hex}", b"1")
             if not fs.exists(f"{path}/driver"):
                 raise UserError(f"{root} is not the place that the driver wrote to. Use a bucket, and one endpoint.")

@@ -22,7 +22,7 @@ from ray._private.node import Node
 from ..config import home
 from ..errors import UserError
 from ..storage.files import open_url
-from ..storage.retry import patient
+from ..storage.retry import retrying
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -108,7 +108,7 @@ def connect(*, private: bool = False) -> Iterator[Cluster]:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     auto_init_hook.enable_auto_connect = False  # or a straggling thread could start a Ray without these safeguards
     with contextlib.ExitStack() as stack:
-        stack.enter_context(patient())  # before Ray starts, so that its workers inherit it
+        stack.enter_context(retrying())  # before Ray starts, so that its workers inherit it
         if not ray.is_initialized():
             address = "local" if private else os.environ.get("RAY_ADDRESS") or "local"
             # Ray prints its notices to stdout, which is for a command's result alone.

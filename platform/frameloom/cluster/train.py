@@ -69,7 +69,7 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
                 version = version or publish(run, request.name, request.config, folder, dataset)
             run.end("FINISHED")
             metrics = run.metrics()
-        except connection.Away as error:
+        except connection.ServerUnavailable as error:
             raise RunError(f"{error} The run is finished and saved. The same command registers it.") from None
         return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 

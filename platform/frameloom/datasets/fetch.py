@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import UserError
-from ..storage.files import explained, is_local, open_url
+from ..storage.files import as_user_error, is_local, open_url
 from . import cache
 from .manifest import ENTRY, Manifest, Shard, Stored
 from .payloads import check
@@ -52,7 +52,7 @@ class Store:
     @functools.cached_property
     def _cached(self) -> set[str]:
         manifest = self._manifest
-        with explained(cache.folder()):
+        with as_user_error(cache.folder()):
             shards = manifest.shards
             return cache.reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
 
@@ -63,7 +63,7 @@ class Store:
         """A checked local copy of one of the manifest's tables."""
         file = self._manifest.tables[name]
         path = Path(self.url, file.path) if self.is_local else cache.path_of(file)
-        with explained(path):
+        with as_user_error(path):
             if _holds(path, file):
                 return path
             if self.is_local:
@@ -99,12 +99,12 @@ class Store:
 
     def _open_file(self, file: Stored) -> _File:
         if self.is_local:
-            with explained(self.url):
+            with as_user_error(self.url):
                 try:
                     return _File(f"{self.url}/{file.path}", os.O_RDONLY)
                 except FileNotFoundError:
                     raise self.damaged(file, "missing") from None
-        with explained(cache.folder()):
+        with as_user_error(cache.folder()):
             cache.folder().mkdir(parents=True, exist_ok=True)
             opened = _File(str(cache.path_of(file)), os.O_RDWR | os.O_CREAT)
             os.ftruncate(opened.descriptor, file.size)
@@ -116,7 +116,7 @@ class Store:
 
     def from_storage(self, file: Stored, start: int, stop: int) -> bytes:
         fs, root = open_url(self.url)
-        with explained(f"{self.url}/{file.path}"):
+        with as_user_error(f"{self.url}/{file.path}"):
             try:
                 data = fs.cat_file(f"{root}/{file.path}", start=start, end=stop)
                 return data[start:stop] if len(data) == file.size else data  # a web server may ignore the range

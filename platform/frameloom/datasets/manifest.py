@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..errors import UserError
-from ..storage.files import absolute_url, explained, list_folder, open_url, read_if_there
+from ..storage.files import absolute_url, as_user_error, list_folder, open_url, read_if_there
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
@@ -125,7 +125,7 @@ def can_list(url: str) -> bool:
 def size_if_there(url: str) -> int | None:
     """None only where the storage says that there is no such file."""
     fs, path = open_url(url)
-    with explained(url):
+    with as_user_error(url):
         try:
             if can_list(url):
                 return fs.size(path)

@@ -14,7 +14,7 @@ from ..datasets.manifest import split_version, versions
 from ..errors import UserError
 from ..storage.files import absolute_url, read_if_there
 from ..storage.lease import Lease, leased
-from ..storage.retry import patient
+from ..storage.retry import retrying
 from ..storage.watch import watching
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 @contextlib.contextmanager
 def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
     """Takes the folder's lease, and from then on waits for storage that is away."""
-    with leased(folder, "Wait for it, or use another --name.") as lease, patient(), watching(dataset.url, folder):
+    with leased(folder, "Wait for it, or use another --name.") as lease, retrying(), watching(dataset.url, folder):
         yield lease
 
 

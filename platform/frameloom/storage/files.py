@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from ..errors import UserError
-from .retry import patience
+from .retry import retry_seconds
 
 PARTIAL = ".partial"
 _SCHEME = re.compile(r"([a-z][a-z0-9+]*)://")
@@ -48,7 +48,7 @@ def open_url(url: str | os.PathLike[str]) -> tuple[AbstractFileSystem, str]:
         from .s3 import client
 
         variables = tuple(sorted(pair for pair in os.environ.items() if pair[0].startswith("AWS_")))
-        return client(os.getpid(), variables, patience() > 0), rest
+        return client(os.getpid(), variables, retry_seconds() > 0), rest
     try:
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
@@ -56,7 +56,7 @@ def open_url(url: str | os.PathLike[str]) -> tuple[AbstractFileSystem, str]:
 
 
 @contextlib.contextmanager
-def explained(url: str | os.PathLike[str]) -> Iterator[None]:
+def as_user_error(url: str | os.PathLike[str]) -> Iterator[None]:
     """Turns a failure of the storage at `url` into a `UserError`."""
     url = absolute_url(url)
     try:
@@ -103,7 +103,7 @@ def _s3_code(error: Exception) -> str | None:
 def read_if_there(url: str) -> bytes | None:
     """None only where the storage says that there is no such file. Any other failure raises."""
     fs, path = open_url(url)
-    with explained(url), _unless_absent():
+    with as_user_error(url), _unless_absent():
         return fs.cat_file(path)
     return None
 
@@ -111,7 +111,7 @@ def read_if_there(url: str) -> bytes | None:
 def list_folder(url: str) -> dict[str, int]:
     """The names in a folder, with their sizes. Empty only where the storage says so: fsspec's `find` hides errors."""
     fs, path = open_url(url)
-    with explained(url), _unless_absent():
+    with as_user_error(url), _unless_absent():
         found = {item["name"].rstrip("/"): item["size"] for item in fs.ls(path, detail=True)}
         return {name.rpartition("/")[2]: size for name, size in found.items() if name != path.rstrip("/")}
     return {}

@@ -23,7 +23,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ..errors import RunError, UserError
-from .files import absolute_url, explained, is_local, list_folder, open_url, read_if_there, write_new, write_whole
+from .files import absolute_url, as_user_error, is_local, list_folder, open_url, read_if_there, write_new, write_whole
 
 log = logging.getLogger(__name__)
 BEAT_SECONDS, LEASE_SECONDS = 2.0, 20.0
@@ -60,7 +60,7 @@ class Lease:
         """
         (fs, staged), (_, path) = open_url(scratch := self.scratch()), open_url(url)
         try:
-            with explained(url):
+            with as_user_error(url):
                 write_whole(fs, staged, data)
                 self.check()
                 if is_local(url):
@@ -110,7 +110,7 @@ def acquire(url: str, token: str, advice: str) -> Lease:
         if (newest := _newest(url)) and not _is_abandoned(url, newest, advice):
             continue
         lease = Lease(url, newest + 1, token)
-        with explained(url):
+        with as_user_error(url):
             try:
                 write_new(*open_url(_file(url, lease.number)), _heartbeat(token, 0))
             except FileExistsError:
@@ -185,7 +185,7 @@ def _died_here(token: str) -> bool:
 def _delete(url: str, root: str) -> bool:
     """False where the storage allows writing and no deleting."""
     fs, path = open_url(url)
-    with explained(url):
+    with as_user_error(url):
         try:
             for name in list_folder(url):
                 _delete(f"{url}/{name}", root)

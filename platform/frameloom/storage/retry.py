@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from ..errors import UserError
 
 SECONDS = 600
-_ACTIVE = "FRAMELOOM_PATIENCE"
+_ACTIVE = "FRAMELOOM_RETRY_SECONDS"
 
 
-def allowed() -> float:
+def wait_limit() -> float:
     """What the user allows, in seconds."""
     text = os.environ.get("FRAMELOOM_WAIT_SECONDS") or str(SECONDS)
     if not text.isdecimal():
@@ -20,16 +20,16 @@ def allowed() -> float:
     return int(text)
 
 
-def patience() -> float:
-    """In seconds; 0 outside `patient`."""
+def retry_seconds() -> float:
+    """In seconds; 0 outside `retrying`."""
     return float(os.environ.get(_ACTIVE) or 0)
 
 
 @contextlib.contextmanager
-def patient(seconds: float | None = None) -> Iterator[None]:
+def retrying(seconds: float | None = None) -> Iterator[None]:
     """Without `seconds`, the setting of a surrounding block holds."""
     before = os.environ.get(_ACTIVE, "")
-    os.environ[_ACTIVE] = before or str(allowed()) if seconds is None else str(seconds)
+    os.environ[_ACTIVE] = before or str(wait_limit()) if seconds is None else str(seconds)
     try:
         yield
     finally:

@@ -12,10 +12,10 @@ import aiohttp
 import botocore.exceptions
 import s3fs
 
-from .retry import patience
+from .retry import retry_seconds
 
 log = logging.getLogger(__name__)
-CONNECT_SECONDS, READ_SECONDS, PATIENT_READ_SECONDS = 3, 10, 60
+CONNECT_SECONDS, READ_SECONDS, RETRYING_READ_SECONDS = 3, 10, 60
 SECONDS_BETWEEN_NOTICES = 20
 _BROKEN = (
     botocore.exceptions.ConnectionError,
@@ -28,21 +28,21 @@ _BROKEN = (
 
 
 @functools.lru_cache(maxsize=4)
-def client(pid: int, variables: tuple[tuple[str, str], ...], is_patient: bool) -> "PatientS3":
+def client(pid: int, variables: tuple[tuple[str, str], ...], is_retrying: bool) -> "RetryingS3":
     """One for each process and set of AWS variables. It never trusts an old listing."""
     config = {
         "connect_timeout": CONNECT_SECONDS,
-        "read_timeout": PATIENT_READ_SECONDS if is_patient else READ_SECONDS,
+        "read_timeout": RETRYING_READ_SECONDS if is_retrying else READ_SECONDS,
         "max_pool_connections": 32,
         "retries": {"mode": "standard", "total_max_attempts": 3},
     }
-    return PatientS3(use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
+    return RetryingS3(use_listings_cache=False, skip_instance_cache=True, config_kwargs=config)
 
 
-class PatientS3(s3fs.S3FileSystem):
+class RetryingS3(s3fs.S3FileSystem):
     retries = 1  # s3fs would multiply botocore's attempts by five
     _noticed_at = 0.0
-    _is_away = False
+    _is_down = False
 
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
         return await self._until_answered(functools.partial(super()._call_s3, *arguments, **options))
@@ -57,15 +57,15 @@ class PatientS3(s3fs.S3FileSystem):
             try:
                 answer = await request()
             except Exception as error:
-                if not (cause := _passing(error)) or time.monotonic() - began >= patience():
+                if not (cause := _passing(error)) or time.monotonic() - began >= retry_seconds():
                     raise
                 if time.monotonic() > self._noticed_at + SECONDS_BETWEEN_NOTICES:
-                    self._noticed_at, self._is_away = time.monotonic(), True
-                    log.warning("S3 %s. Waiting for it, for up to %g s.", cause, patience())
+                    self._noticed_at, self._is_down = time.monotonic(), True
+                    log.warning("S3 %s. Waiting for it, for up to %g s.", cause, retry_seconds())
                 await asyncio.sleep((pause := min(4, 2 * pause)) * random.uniform(0.5, 1))
             else:
-                if self._is_away:
-                    self._is_away = False
+                if self._is_down:
+                    self._is_down = False
                     log.info("S3 answers again.")
                 return answer
 

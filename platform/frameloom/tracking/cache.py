@@ -26,11 +26,11 @@ def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path])
     """`download` fetches the model's folder into a scratch one, and says where it is."""
     from filelock import FileLock
 
-    from ..storage.files import explained
+    from ..storage.files import as_user_error
 
     cache = home() / "cache" / "models"
     folder = cache / hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]
-    with explained(cache):
+    with as_user_error(cache):
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / ".lock"):
             if not _holds(folder, sha256):

@@ -21,7 +21,7 @@ ANSWER_SECONDS = 5
 logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())  # it may have been imported before us
 
 
-class Away(UserError):
+class ServerUnavailable(UserError):
     """The tracking server does not answer, or says that it cannot."""
 
 
@@ -58,8 +58,8 @@ def connect() -> MlflowClient:
         except requests.exceptions.SSLError:
             pass  # it answered; certificates are MLflow's business, which has its own settings for them
         except requests.RequestException:
-            raise Away(f"No MLflow server answers at MLFLOW_TRACKING_URI={shown_uri()}.") from None
-    with explained():
+            raise ServerUnavailable(f"No MLflow server answers at MLFLOW_TRACKING_URI={shown_uri()}.") from None
+    with mlflow_errors():
         try:
             client = MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
         except ImportError as error:
@@ -69,7 +69,7 @@ def connect() -> MlflowClient:
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def mlflow_errors() -> Iterator[None]:
     try:
         yield
     except (MlflowException, SQLAlchemyError, requests.RequestException) as error:
@@ -81,7 +81,7 @@ def explained() -> Iterator[None]:
             ) from None
         is_cut_off = any(isinstance(one, requests.RequestException) for one in (error, error.__context__))
         if is_cut_off or code in ("TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED"):
-            raise Away(f"MLflow at {shown_uri()} does not answer.") from None
+            raise ServerUnavailable(f"MLflow at {shown_uri()} does not answer.") from None
         cause = re.sub(r"\w+://\S+", "…", str(error).replace(tracking_uri(), "…")).strip().partition("\n")[0][:300]
         raise UserError(f"MLflow at {shown_uri()}: {cause}") from None
 

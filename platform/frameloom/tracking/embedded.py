@@ -17,7 +17,7 @@ from mlflow import MlflowClient
 
 from ..config import home
 from ..errors import UserError
-from ..storage.files import explained, open_url, write_whole
+from ..storage.files import as_user_error, open_url, write_whole
 
 LOCK_SECONDS = 60
 
@@ -37,7 +37,7 @@ def uri_of(file: Path) -> str:
 
 def prepare() -> None:
     """Makes the database if there is none, and follows a home that was moved, renamed or copied."""
-    with explained(home()):
+    with as_user_error(home()):
         if _is_made() and not _moves():
             return  # without the lock, which a read-only home cannot give and a frozen process may hold
         home().mkdir(parents=True, exist_ok=True)

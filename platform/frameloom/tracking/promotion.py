@@ -18,7 +18,7 @@ from ..evaluation.score import MODEL
 from ..evaluation.trial import HeldOut, run_trial
 from ..models.contract import VideoModel
 from . import registry
-from .connection import connect, explained, tracking_uri
+from .connection import connect, mlflow_errors, tracking_uri
 from .loading import load_folder
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ def _move_alias(name: str, number: str, verdict: Verdict) -> None:
     if (now and registry.uri_of(now)) != verdict.champion:
         raise RunError(f"The champion of {name} changed meanwhile. Run the command again.")
     client, moment = connect(), f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-    with explained():
+    with mlflow_errors():
         # The record comes first, so that no alias moves without one.
         client.set_model_version_tag(name, number, f"promotion.{moment}", json.dumps(asdict(verdict)))
         if verdict.forced:

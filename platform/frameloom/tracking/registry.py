@@ -23,7 +23,7 @@ from ..training.events import VALIDATION
 from . import embedded
 from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card
-from .connection import connect, explained, is_embedded, is_missing, shown_uri, tracking_uri
+from .connection import connect, is_embedded, is_missing, mlflow_errors, shown_uri, tracking_uri
 from .runs import Run
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def uri_of(version: ModelVersion) -> str:
 
 def registered(run: Run, name: str, step: int) -> ModelVersion | None:
     """The version that holds this run at this step, if there is one."""
-    with explained():
+    with mlflow_errors():
         return next(iter(_versions_of(run, name, step)), None)
 
 
@@ -69,14 +69,14 @@ def register(
     lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation), "left_out": left_out or {}}
     facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
     card = model_card(name, model, lineage)
-    with tempfile.TemporaryDirectory() as scratch, explained():
+    with tempfile.TemporaryDirectory() as scratch, mlflow_errors():
         save_model(model, folder := Path(scratch, "model"))
         write_lineage(folder, lineage, seen)
         (folder / CARD).write_text(card, encoding="utf-8")
         package(model, folder, Path(scratch, path))
         source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
         run.check_lease()
-        with files.explained(source):
+        with files.as_user_error(source):
             client.log_artifacts(run.id, str(Path(scratch, path)), path)
         run.check_lease()
         try:
@@ -115,7 +115,7 @@ def resolve(uri: str) -> ModelVersion:
             f"{home()} holds no registry. Train a model here, or set FRAMELOOM_HOME or MLFLOW_TRACKING_URI."
         )
     client, name = connect(), parts["name"]
-    with explained():
+    with mlflow_errors():
         latest = _latest(client, name)
         try:
             if number := parts["version"] or client.get_registered_model(name).aliases.get(parts["alias"]):
@@ -128,7 +128,7 @@ def resolve(uri: str) -> ModelVersion:
 
 def with_alias(name: str, alias: str) -> ModelVersion | None:
     client = connect()
-    with explained():
+    with mlflow_errors():
         number = client.get_registered_model(name).aliases.get(alias)
         return client.get_model_version(name, number) if number else None
 
@@ -140,7 +140,7 @@ def fetch(version: ModelVersion) -> Path:
         raise UserError(f"{uri_of(version)} was not registered by Frameloom.")
 
     def download(scratch: Path) -> Path:
-        with explained(), files.explained(source):
+        with mlflow_errors(), files.as_user_error(source):
             return Path(
                 download_artifacts(f"{source}/{MODEL_FOLDER}", dst_path=str(scratch), tracking_uri=tracking_uri())
             )
@@ -155,7 +155,7 @@ def listing(name: str | None = None) -> list[dict[str, Any]]:
     if is_embedded() and not embedded.database().exists() and name is None:
         return []
     client = connect()
-    with explained():
+    with mlflow_errors():
         if name:
             _latest(client, name)
         models = [client.get_registered_model(name)] if name else _every(client.search_registered_models)

@@ -14,10 +14,10 @@ from PIL import Image
 
 from ..errors import Stopped, UserError
 from ..storage.lease import Lease, LeaseLost
-from ..storage.retry import allowed, patient
+from ..storage.retry import retrying, wait_limit
 from ..training.events import Event
 from . import embedded
-from .connection import Away, explained, is_embedded, is_missing
+from .connection import ServerUnavailable, is_embedded, is_missing, mlflow_errors
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_FLUSHES, SECONDS_BETWEEN_RETRIES, WAIT_SECONDS = 5, 3, 60
@@ -35,7 +35,7 @@ class Run:
     def __init__(
         self, client: MlflowClient, run_id: str | None, lease: Lease | None = None, wait_seconds: float = WAIT_SECONDS
     ) -> None:
-        self.client, self.id, self.lease, self.wait_seconds = client, "", lease, min(wait_seconds, allowed())
+        self.client, self.id, self.lease, self.wait_seconds = client, "", lease, min(wait_seconds, wait_limit())
         self._metrics: list[Metric] = []
         self._pictures: list[Event] = []
         self._notes: dict[str, Any] = {}
@@ -54,9 +54,9 @@ class Run:
         while True:
             self.check_lease()
             try:
-                with explained():
+                with mlflow_errors():
                     return action()
-            except Away as error:
+            except ServerUnavailable as error:
                 if time.monotonic() >= until:
                     raise
                 if not is_told:
@@ -91,7 +91,7 @@ class Run:
             yield
         except BaseException as error:
             self.wait_seconds = 0
-            with contextlib.suppress(UserError, LeaseLost), patient(0):  # the first error is the one to tell
+            with contextlib.suppress(UserError, LeaseLost), retrying(0):  # the first error is the one to tell
                 self.end("KILLED" if isinstance(error, Stopped | KeyboardInterrupt) else "FAILED")
             raise
 

@@ -14,8 +14,8 @@ from ...runs.record import Record, folder_of, read_record, version_in_use, worki
 from ...runs.signals import stop_requests
 from ...runs.space import Space, describe_space
 from ...runs.trials import Trial, quarter_steps
-from ...storage.files import explained, open_url, write_whole
-from ...storage.retry import allowed
+from ...storage.files import as_user_error, open_url, write_whole
+from ...storage.retry import wait_limit
 from ...tracking import connection, registry
 from ...tracking.runs import Run
 from ..job import Job
@@ -58,7 +58,7 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
     folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
     with working_on(folder, dataset) as lease:
         dataset, record = check(request, space, dataset)
-        parent = Run(connection.connect(), record.run_id, lease, allowed())
+        parent = Run(connection.connect(), record.run_id, lease, wait_limit())
         ledger = Ledger(request, space, lease, record, parent, num_trials)
         with parent.ended_by_errors():
             ledger.stop_running()  # those of a command that was killed
@@ -131,7 +131,7 @@ def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
 
     written, config_file = replace(request, config=config).as_yaml(), home() / "sweeps" / request.name / "best.yaml"
     ledger.lease.check()
-    with explained(config_file):
+    with as_user_error(config_file):
         write_whole(*open_url(config_file), written.encode())
     parent.attach("best.yaml", written)
     for name, picture in plots(request.config, ledger.space, ledger.trials).items():

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import xxhash
 
 from ...media.limits import NOT_A_VIDEO, Unusable
-from ...storage.files import explained, is_local, open_url
+from ...storage.files import as_user_error, is_local, open_url
 from ...storage.lease import Lease
 from . import job_results
 from .archives import LARGEST_SIDECAR, Member, origin_of, read_sidecars, videos_in
@@ -77,7 +77,7 @@ def _download(job: Job, folder: Path) -> set[str]:
         if ".." in path.split("/"):  # a key may hold anything; a missing copy is reported
             return
         target = folder / path.lstrip("/")
-        with explained(f"{job.source}/{path}"):
+        with as_user_error(f"{job.source}/{path}"):
             target.parent.mkdir(parents=True, exist_ok=True)
             try:
                 fs.get_file(f"{root}/{path}", str(target))
@@ -136,7 +136,7 @@ def _outcome(job: Job, each: Input, root: Path, refused: set[str], folder: Path,
         elif not outcome.digest:
             raise Unusable(each.name, "unreadable, or an empty file", passing=True)
         else:
-            with explained(folder):
+            with as_user_error(folder):
                 for found in videos_in(root / each.files[0], folder):
                     if isinstance(found, Unusable):
                         outcome.reject(f"{each.name}/{found.path}", found)

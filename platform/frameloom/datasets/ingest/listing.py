@@ -10,7 +10,7 @@ from fsspec import AbstractFileSystem
 
 from ...errors import UserError
 from ...media.names import is_hidden
-from ...storage.files import explained, is_local, open_url
+from ...storage.files import as_user_error, is_local, open_url
 from ..manifest import MANIFESTS, RECEIPTS, SHARDS
 
 
@@ -30,7 +30,7 @@ class Listing:
 
     def read(self, path: str, most: int | None = None) -> bytes:
         fs, root = open_url(self.root)
-        with explained(f"{self.root}/{path}"):
+        with as_user_error(f"{self.root}/{path}"):
             return fs.cat_file(f"{root}/{path}", start=0, end=most) if self.files[path].size else b""
 
 
@@ -38,7 +38,7 @@ def list_source(url: str) -> Listing:
     """Leaves out hidden files, and any dataset that lies within."""
     closed: dict[str, str] = {}
     parent, _, name = url.rpartition("/")
-    with explained(url):
+    with as_user_error(url):
         if is_local(url):
             if not stat.S_ISDIR((status := os.stat(url)).st_mode):
                 return Listing(parent or "/", {name: _local(status)}, {})

@@ -16,7 +16,7 @@ from ...media.names import is_hidden, suffix
 from ...progress import Progress
 from ...storage.files import absolute_url, is_local, list_folder
 from ...storage.lease import Lease, leased
-from ...storage.retry import patient
+from ...storage.retry import retrying
 from ..dataset import Dataset, open_dataset
 from ..manifest import INDEX, LATEST, MANIFESTS, RECEIPTS, SHARDS, can_list, latest_version, split_version
 from ..splits.assignment import Lot
@@ -108,7 +108,7 @@ def ingest(
     inputs, left_out = _chosen(everything, recipe, imposed)
     if not inputs:
         raise UserError(_why_nothing(source, listing, recipe, left_out, _closed_folders(listing)))
-    with leased(url, "Wait for it to end.") as lease, patient():
+    with leased(url, "Wait for it to end.") as lease, retrying():
         return _ingest(_Selection(source, listing, everything, inputs, left_out, imposed), lease, recipe, executor)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from ...storage.files import explained, is_local, open_url
+from ...storage.files import as_user_error, is_local, open_url
 from ...storage.lease import Lease
 from ..manifest import ENTRY, INDEX, SHARDS, Shard, Stored, size_if_there
 from .staging import ENTRIES, MEMBERS, Spooled
@@ -29,7 +29,7 @@ def temporary_folder() -> Iterator[Path]:
             pass
     folder = Path(tempfile.gettempdir(), f"frameloom-shard-{uuid.uuid4().hex}")
     with contextlib.ExitStack() as stack:
-        with explained(folder):
+        with as_user_error(folder):
             stack.enter_context(_removed_after(folder))
             folder.mkdir(0o700)
         yield folder
@@ -54,7 +54,7 @@ def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:
     lease.check()
     if size_if_there(url) == stored.size:
         return stored
-    with explained(lease.url):
+    with as_user_error(lease.url):
         if not is_local(url):
             fs.put_file(str(file), target)
             return stored

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError, suggest
-from ...storage.files import explained
+from ...storage.files import as_user_error
 from ..ingest.inputs import matcher
 from ..ingest.listing import Listing
 from ..ingest.recipe import Members, Recipe
@@ -53,7 +53,7 @@ def _from_table(path: Path) -> dict[str, Any]:
 
 def _rows(path: Path) -> list[tuple[int, str, str]]:
     """The line number, source and split of each row below the column names, which also show the delimiter."""
-    with explained(path):
+    with as_user_error(path):
         text = _text(path.read_bytes(), str(path))
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
