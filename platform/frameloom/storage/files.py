@@ -153,13 +153,18 @@ def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:
     if not isinstance(fs, LocalFileSystem):
         fs.pipe_file(path, data)  # an object appears when its upload ends
         return
-    target = Path(path)
+    with atomic_write(Path(path)) as partial:
+        partial.write_bytes(data)
+
+
+@contextlib.contextmanager
+def atomic_write(target: Path, partial: Path | None = None) -> Iterator[Path]:
+    """A path to make a file at, by default beside `target`. The file becomes `target` if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = partial or target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield partial
+        with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(target)
     finally:
