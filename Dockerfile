@@ -2,10 +2,13 @@
 #   docker build --tag frameloom:cpu .
 #   docker build --tag frameloom:cuda --build-arg TORCH=cu130 .
 # PyTorch's CUDA build brings its own libraries, so the host needs only NVIDIA's driver and container toolkit.
+# cu130 needs driver 580 or later.
 FROM python:3.11.14-slim-bookworm
 
 ARG TORCH=cpu
-ENV PATH=/opt/venv/bin:$PATH \
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, and leaves it to the image to look there.
+ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     VIRTUAL_ENV=/opt/venv \
     UV_NO_CACHE=1 \
     UV_COMPILE_BYTECODE=1 \
@@ -15,8 +18,8 @@ ENV PATH=/opt/venv/bin:$PATH \
     MLFLOW_DISABLE_TELEMETRY=true \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-# KubeRay's probes call wget.
-RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -r /var/lib/apt/lists/*
+# KubeRay's probes call wget, and --compile needs a C and C++ compiler.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -r /var/lib/apt/lists/*
 
 WORKDIR /app
 COPY pyproject.toml README.md ./

@@ -22,7 +22,8 @@ x-image: &image
 
 x-node: &node
   <<: *image
-  shm_size: 4gb
+  # Ray's object store takes up to 10 GB whatever this says, and goes to disk if that does not fit. It is only a limit.
+  shm_size: 10gb
   restart: unless-stopped
   environment: *token
   depends_on:

@@ -12,6 +12,9 @@ spec:
   autoscalerOptions:
     version: v2
     idleTimeoutSeconds: 300
+    securityContext: &confined
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL]}
   headGroupSpec:
     # The head runs drivers and no work. Only it has the bucket's keys; a job hands them to its workers.
     rayStartParams: {num-cpus: "0"}
@@ -25,9 +28,7 @@ spec:
         containers:
           - name: ray
             image: frameloom-cpu
-            securityContext: &confined
-              allowPrivilegeEscalation: false
-              capabilities: {drop: [ALL]}
+            securityContext: *confined
             envFrom:
               - configMapRef: {name: frameloom}
               - secretRef: {name: bucket}

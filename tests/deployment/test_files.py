@@ -9,6 +9,7 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from ray._private.ray_constants import REQUIRE_SHM_SIZE_THRESHOLD
 
 from services import ROOT, free_ports, running, wait_until
 from support.commands import run
@@ -46,6 +47,7 @@ def test_compose_accepts_them_publishes_on_loopback_and_demands_secrets(files):
     services = json.loads(run(command, env=os.environ | secrets).stdout)["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     assert services["trainer"]["environment"]["RAY_AUTH_TOKEN"] == "a"
+    assert int(services["trainer"]["shm_size"]) >= REQUIRE_SHM_SIZE_THRESHOLD
 
 
 @pytest.fixture
@@ -80,9 +82,19 @@ def kubectl(tmp_path):
 def test_kubernetes_accepts_every_object_and_every_ray_pod_as_restricted(kubectl, tmp_path):
     objects = list(yaml.safe_load_all(kubectl(f"kustomize {KUBERNETES}").stdout))
     [ray] = (one["spec"] for one in objects if one["kind"] == "RayCluster")
+    head = ray["headGroupSpec"]["template"]["spec"]["containers"]
+    # KubeRay adds the autoscaler to the head's pod, and starts a pod that submits a RayJob.
+    head.append(
+        {
+            "name": "autoscaler",
+            "image": head[0]["image"],
+            "securityContext": ray["autoscalerOptions"]["securityContext"],
+        }
+    )
+    submitter = {"template": yaml.safe_load((KUBERNETES / "rayjob.yaml").read_text())["spec"]["submitterPodTemplate"]}
     pods = [
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": f"ray-{number}"}, **group["template"]}
-        for number, group in enumerate([ray["headGroupSpec"], *ray["workerGroupSpecs"]])
+        for number, group in enumerate([ray["headGroupSpec"], *ray["workerGroupSpecs"], submitter])
     ]
     assert all(pod["spec"]["containers"][0]["image"].startswith("my-registry/") for pod in pods)
     apply = "apply --namespace=frameloom --dry-run=server --validate=strict --filename=all.yaml"
