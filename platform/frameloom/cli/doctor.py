@@ -9,7 +9,7 @@ from .common import Json, emit, parse, table
 
 @dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Check versions, GPUs, disk, storage and MLflow from every node of the cluster in RAY_ADDRESS, or from here."""
+    """Check MLflow, and the versions, GPUs, disk and storage of every node in RAY_ADDRESS, or of this machine."""
 
     data: str | None = None
     """A dataset that every node must be able to read."""

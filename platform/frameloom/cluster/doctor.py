@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import platform
 import shutil
 import tempfile
@@ -17,10 +16,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..config import home
 from ..datasets.dataset import open_dataset
 from ..errors import UserError
-from ..storage.files import absolute_url, as_user_error, is_local, open_url, write_whole
+from ..storage.files import absolute_url, as_user_error, open_url, write_whole
 from ..storage.retry import retrying
 from ..tracking import connection
 from .devices import training_device
+from .request import require_shared
 from .runtime import Cluster, connect
 
 PACKAGES = ("ray", "torch", "numpy", "pydantic", "pyarrow", "av", "s3fs")
@@ -40,13 +40,14 @@ def examine(storage: str, data: str | None) -> list[Finding]:
     storage, data = absolute_url(storage), data and absolute_url(data)
     with retrying(0), connect() as cluster, _probe(storage) as (probe, written):
         findings = [_finding("cluster", "shared places", functools.partial(_shared, cluster, storage, data)), written]
-        asked, versions, server = {}, _versions(), None if connection.is_embedded() else connection.tracking_uri()
+        findings.append(_finding("driver", "MLflow", _mlflow))
+        asked, versions = {}, _versions()
         for node in sorted((node for node in ray.nodes() if node["Alive"]), key=_name_of):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             # Told nothing, Ray hides the GPUs from a task that reserves none.
             options = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}} if _gpus(node) else None
             task = ray.remote(_on_node).options(num_cpus=0, scheduling_strategy=there, runtime_env=options)
-            asked[_name_of(node)] = task.remote(_name_of(node), _gpus(node), versions, probe, data, server)
+            asked[_name_of(node)] = task.remote(_name_of(node), _gpus(node), versions, probe, data)
         for name, answer in asked.items():
             try:
                 findings += ray.get(answer, timeout=NODE_SECONDS)
@@ -76,15 +77,16 @@ def _finding(node: str, check: str, test: Callable[[], str]) -> Finding:
 def _shared(cluster: Cluster, storage: str, data: str | None) -> str:
     if not cluster.cpus:
         raise UserError("No node offers a CPU. Add a worker node.")
-    if cluster.multi_node:
-        faults = [
-            *["Checkpoints go to a local path: set FRAMELOOM_STORAGE to a bucket."] * is_local(storage),
-            *["The dataset is a local path: shard to a bucket."] * bool(data and is_local(data)),
-            *["MLflow is not a server: set MLFLOW_TRACKING_URI to one."] * connection.is_on_this_machine(),
-        ]
-        if faults:
-            raise UserError(" ".join(faults))
+    require_shared(cluster, open_dataset(data) if data and cluster.multi_node else None, storage)
     return f"nodes: {len(cluster.nodes)}, CPUs: {cluster.cpus:g}, GPUs: {cluster.gpus}"
+
+
+def _mlflow() -> str:
+    """Only the driver uses MLflow, and only it has the credentials."""
+    if connection.is_embedded():
+        return "embedded"
+    connection.connect()
+    return f"{connection.shown_uri()} answers"
 
 
 @contextlib.contextmanager
@@ -93,15 +95,43 @@ def _probe(storage: str) -> Iterator[tuple[str, Finding]]:
     fs, path = open_url(probe := f"{storage}/.doctor-{uuid.uuid4().hex}")
 
     def write() -> str:
-        with as_user_error(storage):
+        with _right_to("write", storage):
             write_whole(fs, f"{path}/driver", b"1")
-        return f"wrote to {storage}"
+        return _storage(probe)
 
     try:
         yield probe, _finding("driver", "storage", write)
     finally:
         with contextlib.suppress(Exception):
             fs.rm(path, recursive=True)
+
+
+def _storage(probe: str) -> str:
+    """Tries everything that a run does to its storage."""
+    (fs, path), root = open_url(probe), probe.rpartition("/")[0]
+    own = f"{path}/{uuid.uuid4().hex}"
+    with _right_to("write", root):
+        write_whole(fs, own, b"1")
+    with _right_to("read", root):
+        fs.cat_file(own)
+    with _right_to("list", root):
+        names = fs.ls(path, detail=False)
+    with _right_to("copy", root):
+        fs.cp_file(own, f"{own}-copy")
+    with _right_to("delete", root):
+        fs.rm_file(own)  # `rm` passes over the files that S3 refuses to delete
+    if not any(name.endswith("/driver") for name in names):
+        raise UserError(f"{root} is not the place that the driver wrote to. Use a bucket, and one endpoint.")
+    return f"wrote, read, listed, copied and deleted in {root}"
+
+
+@contextlib.contextmanager
+def _right_to(verb: str, root: str) -> Iterator[None]:
+    try:
+        with as_user_error(root):
+            yield
+    except UserError as error:
+        raise UserError(f"Cannot {verb}. {error}") from None
 
 
 def _versions() -> dict[str, str]:
@@ -114,9 +144,7 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def _on_node(
-    name: str, gpus: int, wanted: dict[str, str], probe: str, data: str | None, server: str | None
-) -> list[Finding]:
+def _on_node(name: str, gpus: int, wanted: dict[str, str], probe: str, data: str | None) -> list[Finding]:
     def versions() -> str:
         own = _versions()
         if wrong := [
@@ -141,24 +169,10 @@ def _on_node(
             raise UserError(f"{home()} has {free:.1f} GB free. Set FRAMELOOM_HOME on this node to a larger disk.")
         return f"{free:.0f} GB free in {home()}"
 
-    def storage() -> str:
-        fs, path = open_url(probe)
-        with as_user_error(root := probe.rpartition("/")[0]):
-            write_whole(fs, f"{path}/{uuid.uuid4().hex}", b"1")
-            if not fs.exists(f"{path}/driver"):
-                raise UserError(f"{root} is not the place that the driver wrote to. Use a bucket, and one endpoint.")
-        return f"read and wrote {root}"
-
     def dataset() -> str:
         opened = open_dataset(str(data))
         opened.store.fetch(opened.manifest.shards[0], [0])
         return f"read {opened.pinned}"
 
-    def mlflow() -> str:
-        if server:
-            os.environ["MLFLOW_TRACKING_URI"] = server
-            connection.connect()
-        return f"{connection.shown_uri()} answers" if server else "embedded, on the driver"
-
-    tests = {"versions": versions, "GPUs": devices, "cache": cache, "storage": storage, "MLflow": mlflow}
+    tests = {"versions": versions, "GPUs": devices, "cache": cache, "storage": lambda: _storage(probe)}
     return [_finding(name, check, test) for check, test in (tests | ({"dataset": dataset} if data else {})).items()]

@@ -18,7 +18,7 @@ from ..models.contract import VideoModel
 from ..models.tensors import place, tune_host
 from ..models.weights import portable
 from .devices import training_device
-from .request import require_shared_data
+from .request import require_shared
 from .runtime import connect, quiet_data
 
 TASKS_PER_WORKER = 4
@@ -28,7 +28,7 @@ TASKS_PER_WORKER = 4
 def on_cluster(dataset: Dataset, workers: int | None) -> Iterator[Scorer]:
     """By default a worker for each GPU or, with none, for each CPU."""
     with connect() as cluster:
-        require_shared_data(cluster, dataset)
+        require_shared(cluster, dataset)
         if not (room := cluster.grown().gpus or int(cluster.cpus)):
             raise UserError("Scoring needs 1 CPU, and the cluster's nodes offer 0.")
         default = max(1, cluster.gpus) if cluster.spare_gpus else room
@@ -50,7 +50,7 @@ def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Ite
     tasks = min(count, TASKS_PER_WORKER * workers)
     numbers = ray.data.range(count, override_num_blocks=tasks)
     numbers.context.execution_options.preserve_order = True
-    pool = ray.data.TaskPoolStrategy(size=workers)
+    pool = ray.data.TaskPoolStrategy(size=min(workers, tasks))  # or Ray warns
     for row in numbers.map_batches(run, batch_size=count // tasks, compute=pool, num_cpus=1, num_gpus=gpus).iter_rows():
         if isinstance(result := pickle.loads(row["result"]), UserError):  # from our own task, never from storage
             raise result

@@ -111,20 +111,14 @@ class Request:
         return base, {"base": uri}
 
 
-def require_shared_data(cluster: Cluster, dataset: Dataset) -> None:
-    """Other nodes have other disks."""
-    if cluster.multi_node and is_local(dataset.url):
-        raise UserError(
-            f"{dataset.url} is a local path, and the cluster has several nodes. "
-            "Shard to a bucket; for the demo's data, set FRAMELOOM_STORAGE to one."
-        )
-
-
-def require_shared(cluster: Cluster, dataset: Dataset, folder: str) -> None:
-    if not cluster.multi_node:
-        return
-    require_shared_data(cluster, dataset)
-    if is_local(folder):
-        raise UserError("On several nodes, checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE.")
-    if is_on_this_machine():
-        raise UserError("On several nodes, MLflow needs a server: set MLFLOW_TRACKING_URI.")
+def require_shared(cluster: Cluster, dataset: Dataset | None, folder: str | None = None) -> None:
+    """Other nodes have other disks. `folder` is that of the checkpoints, for a job that trains and registers."""
+    faults = []
+    if dataset is not None and is_local(dataset.url):
+        faults += [f"{dataset.url} is a local path. Shard to a bucket; for the demo's data, set FRAMELOOM_STORAGE."]
+    if folder and is_local(folder):
+        faults += ["Checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE."]
+    if folder and is_on_this_machine():
+        faults += ["MLflow needs a server: set MLFLOW_TRACKING_URI."]
+    if faults and cluster.multi_node:
+        raise UserError(" ".join(["The cluster has several nodes.", *faults]))
