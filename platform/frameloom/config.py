@@ -1,5 +1,6 @@
 """The base of every configuration, and where Frameloom keeps its files."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -33,8 +34,15 @@ def threads(*limits: int | None) -> int:
     return int(asked) or min(filter(None, (*limits, usable_cores())))
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container sees all of its host's cores, and is throttled when it uses more than its quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, and v1
+        with contextlib.suppress(OSError):
+            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
+            if quota.isdecimal():  # no quota is `max` or -1
+                return min(cores, max(1, int(quota) // int(period)))
+    return cores
 
 
 def _lasting_folder() -> Path:

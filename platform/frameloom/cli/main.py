@@ -37,6 +37,8 @@ def _tell(message: str) -> None:
 
 
 def _run(command: str, argv: list[str]) -> None:
+    if sys.platform == "win32":
+        raise UserError("Frameloom runs on Linux and macOS. On Windows, install it inside WSL 2.")
     if command in COMMANDS:
         return importlib.import_module(f".{command}", __package__).main(argv)
     from ..models.catalog import tasks

@@ -15,11 +15,23 @@ def training_device(*, wants_gpu: bool) -> "torch.device":
 
     from ..models.tensors import best_device
 
-    if not wants_gpu or os.environ.get("FRAMELOOM_PRETEND_GPU"):
+    if not wants_gpu or _pretends():
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise UserError(
-            f"Ray offers a GPU that PyTorch {torch.__version__} cannot use. Install a CUDA build of PyTorch and "
-            "NVIDIA's driver there, or hide the GPU with an empty CUDA_VISIBLE_DEVICES."
+            f"Ray offers a GPU that PyTorch {torch.__version__} cannot use. Install a CUDA build of PyTorch and a "
+            "driver that is new enough for it. To use the CPU, set an empty CUDA_VISIBLE_DEVICES or, on a cluster, "
+            "give that node's `ray start` --num-gpus=0."
         )
     return best_device()
+
+
+def process_group_backend(*, wants_gpu: bool) -> str:
+    """Left to choose, PyTorch serves only the machine's accelerator, even if the workers compute on its CPU."""
+    import torch
+
+    return "cpu:gloo,cuda:nccl" if wants_gpu and not _pretends() and torch.cuda.is_available() else "gloo"
+
+
+def _pretends() -> bool:
+    return bool(os.environ.get("FRAMELOOM_PRETEND_GPU"))

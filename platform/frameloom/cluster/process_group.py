@@ -19,12 +19,15 @@ import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 
+from .devices import process_group_backend
+
 _listener: list[socket.socket] = []
 
 
 @dataclass
 class Rendezvous(TorchConfig):
     multi_node: bool = False
+    wants_gpu: bool = False
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -38,10 +41,7 @@ class _Backend(Backend):
         self._folder, size = tempfile.mkdtemp(prefix="frameloom-"), len(worker_group)
         if size > 1:
             place = worker_group.execute_single(0, _listen) if backend_config.multi_node else f"{self._folder}/store"
-            timeout = timedelta(seconds=backend_config.timeout_s)
-            ray.get(
-                [worker_group.execute_single_async(rank, _join, place, rank, size, timeout) for rank in range(size)]
-            )
+            ray.get([worker_group.execute_single_async(n, _join, place, n, size, backend_config) for n in range(size)])
 
     def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -53,7 +53,8 @@ def _listen() -> tuple[str, int]:
     return host, _listener[-1].getsockname()[1]
 
 
-def _join(place: str | tuple[str, int], rank: int, size: int, timeout: timedelta) -> None:
+def _join(place: str | tuple[str, int], rank: int, size: int, config: Rendezvous) -> None:
+    timeout = timedelta(seconds=config.timeout_s)
     store: dist.Store
     if isinstance(place, str):
         store = dist.FileStore(place, size)
@@ -65,7 +66,8 @@ def _join(place: str | tuple[str, int], rank: int, size: int, timeout: timedelta
         store = dist.TCPStore(*place, size, is_master=rank == 0, timeout=timeout, master_listen_fd=listening)
         if interface := _interface_of(ray.util.get_node_ip_address()):  # or gloo goes by the host's name
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-    dist.init_process_group(store=store, timeout=timeout, world_size=size, rank=rank)
+    backend = process_group_backend(wants_gpu=config.wants_gpu)
+    dist.init_process_group(backend, store=store, timeout=timeout, world_size=size, rank=rank)
 
 
 def _interface_of(host: str) -> str | None:

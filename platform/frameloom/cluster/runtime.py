@@ -4,9 +4,11 @@ import contextlib
 import json
 import logging
 import os
+import re
 import secrets
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ import ray
 from ray._private import auto_init_hook, ray_constants
 from ray._private.node import Node
 
-from ..config import home
+from ..config import home, usable_cores
 from ..errors import UserError
 from ..storage.files import open_url
 from ..storage.retry import retrying
@@ -39,20 +41,9 @@ RESTFUL = {
     "raylet_report_resources_period_milliseconds": 500,
     "memory_monitor_refresh_ms": 1000,
 }
-FORWARDED = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_EC2_METADATA_DISABLED",
-    "FRAMELOOM_",
-    "HF_TOKEN",
-    "HF_ENDPOINT",
-    "HF_HUB_OFFLINE",
-)
+FORWARDED = ("AWS_", "FRAMELOOM_", "HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE")
+NOT_FORWARDED = re.compile(r"AWS_(CONTAINER_.*|ROLE_.*|EXECUTION_ENV|.*(PROFILE|_FILE|_PATH|_DIRECTORY))")
+"""These name the files or the role of one machine, and would hide those of another."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +145,8 @@ def _embedded() -> Iterator[None]:
     os.environ.setdefault("RAY_worker_niceness", "0")  # by default, any other busy program starves the workers
     # The folder holds sockets, whose paths must be short.
     folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+    # Ray offers Apple's GPU, which nothing here computes on, and hides only NVIDIA's when it is told to.
+    has_no_gpu = sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     try:
         # Without a dashboard, the API server only probes cloud metadata addresses, and no setting stops that.
         # The autoscaler's monitor has nothing to scale, and the log monitor nobody to tell.
@@ -161,6 +154,8 @@ def _embedded() -> Iterator[None]:
         with mock.patch.multiple(Node, **unneeded):
             ray.init(
                 address="local",
+                num_cpus=usable_cores(),
+                num_gpus=0 if has_no_gpu else None,
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
@@ -175,11 +170,12 @@ def _embedded() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _joined(address: str) -> Iterator[None]:
+    _require_head(address)
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     wanted = {"py_modules": [str(Path(__file__).parents[1])], "worker_process_setup_hook": _forward_variables()}
     try:
         ray.init(
-            address=_head_of(address),
+            address=address,
             # Workers run the driver's own code. Ray refuses a field that the job has set already.
             runtime_env={field: value for field, value in wanted.items() if field not in job},
             log_to_driver=False,
@@ -193,29 +189,34 @@ def _joined(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _head_of(address: str) -> str:
-    """What to give `ray.init`, which would retry a dead address for minutes."""
+def _require_head(address: str) -> None:
+    """`ray.init` would retry a dead address for minutes."""
+    if "://" in address:
+        raise UserError(
+            "RAY_ADDRESS is a URL, and a command cannot join a cluster through one. Use "
+            "`ray job submit -- python jobs/...`, or RAY_ADDRESS=auto on one of its nodes. To run here, unset it: "
+            "`ray job` also reads RAY_API_SERVER_ADDRESS."
+        )
     if address == "auto":
-        return address
+        return
     try:
-        url = urlsplit(address if "://" in address else f"//{address}")
+        url = urlsplit(f"//{address}")
         socket.create_connection((url.hostname, url.port or 6379), timeout=5).close()
     except (OSError, ValueError) as error:
         raise UserError(f"No Ray cluster answers at RAY_ADDRESS={address} ({error}). Unset it to run here.") from error
-    if not url.scheme:
-        return address
-    if url.hostname in ("127.0.0.1", "localhost", "::1"):
-        return "auto"
-    raise UserError(f"RAY_ADDRESS={address} only takes jobs. Use `ray job submit -- python jobs/...`, or unset it.")
 
 
 def _forward_variables() -> Callable[[], None]:
     """A hook, because Ray shows a runtime environment's `env_vars` in logs and process lists."""
-    variables = {name: value for name, value in os.environ.items() if name.startswith(FORWARDED)}
+    names = (name for name in os.environ if name.startswith(FORWARDED) and not NOT_FORWARDED.fullmatch(name))
+    variables = {name: os.environ[name] for name in names}
+    certificates = variables.pop("AWS_CA_BUNDLE", "")
     own_home, host = variables.pop("FRAMELOOM_HOME"), socket.gethostname()
 
     def forward_variables() -> None:
         os.environ.update(variables)
+        if os.path.exists(certificates):  # or else the node keeps its own
+            os.environ["AWS_CA_BUNDLE"] = certificates
         if socket.gethostname() == host:  # a worker's home holds its cache, and other machines have other disks
             os.environ.setdefault("FRAMELOOM_HOME", own_home)
 

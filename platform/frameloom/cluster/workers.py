@@ -1,17 +1,20 @@
-"""Running a job on Ray Train workers, and hearing from it while it runs."""
+"""Running a job on Ray Train workers, and hearing from it while it runs.
+
+Restarts and growth are not left to Ray Train. Its `FailureConfig` retries every error, a user's too, and never resets
+its count. Its elastic `ScalingConfig` ends the workers without letting them save, and waits for its minimum for ever.
+"""
 
 import contextlib
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
 import ray.train
-from ray.autoscaler.sdk import request_resources
 from ray.exceptions import RayError, RayTaskError
 from ray.train.torch import TorchTrainer
 from ray.train.v2._internal.callbacks import DatasetsCallback
@@ -57,59 +60,59 @@ def run_on_workers(
     """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     restarts, furthest, after_loss = 0, 0, False
-    with _asking_for(job, crew):
-        while True:
-            gathered(count := crew.gather(job.placement, stop_wanted, after_loss=after_loss))
-            growth = _Growth(job, count, crew)
-            try:
-                with contextlib.closing(_attempt(job, count, stop_wanted, growth)) as messages:
-                    for message in messages:
-                        if isinstance(message, PlacementGroup):
-                            reserved(message)
-                            continue
-                        if message.step > furthest:
-                            restarts, furthest = 0, message.step
-                        yield message
-            except ray.train.TrainingFailedError as error:
-                cause = _cause_of_death(error)
-                if (restarts := restarts + 1) > MAX_RESTARTS:
-                    raise RunError(f"Workers keep dying; memory may be short. {cause}") from None
-                log.warning("A training worker died. Starting again from the last checkpoint.")
-                after_loss = True
-            else:
-                if not growth.is_due or stop_wanted() or furthest == job.config.steps:
-                    return
-            time.sleep(SECONDS_TO_GIVE_BACK)
-
-
-@contextlib.contextmanager
-def _asking_for(job: Job, crew: Crew) -> Iterator[None]:
-    """An autoscaler adds only what is asked of it."""
-    if is_asking := bool(survey().spare_gpus) and crew.most > crew.least:
-        request_resources(bundles=[job.placement.resources] * crew.most)
-    try:
-        yield
-    finally:
-        if is_asking:
-            request_resources(bundles=[])
+    while True:
+        gathered(count := crew.gather(job.placement, stop_wanted, after_loss=after_loss))
+        growth = _Growth(job, count, crew)
+        try:
+            with contextlib.closing(growth), contextlib.closing(_attempt(job, count, stop_wanted, growth)) as messages:
+                for message in messages:
+                    if isinstance(message, PlacementGroup):
+                        reserved(message)
+                        continue
+                    if message.step > furthest:
+                        restarts, furthest = 0, message.step
+                    yield message
+        except ray.train.TrainingFailedError as error:
+            cause = _cause_of_death(error)
+            if (restarts := restarts + 1) > MAX_RESTARTS:
+                raise RunError(f"Workers keep dying; memory may be short. {cause}") from None
+            log.warning("A training worker died. Starting again from the last checkpoint.")
+            after_loss = True
+        else:
+            if not growth.is_due or stop_wanted() or furthest == job.config.steps:
+                return
+        time.sleep(SECONDS_TO_GIVE_BACK)
 
 
 class _Growth:
-    """Whether more workers would fit. It must hold twice in a row, since a new team costs half a minute."""
+    """Whether more workers would fit. It must hold twice in a row, since a new team costs half a minute.
+
+    It asks an autoscaler for each missing GPU with a pending placement group: Ray Data and Ray Train overwrite what
+    `request_resources` asks for. These groups hold no CPU, so they cannot keep data from being read.
+    """
 
     def __init__(self, job: Job, count: int, crew: Crew) -> None:
-        self._placement, self._count, self._most = job.placement, count, crew.most
-        self._next, self._seen = time.monotonic() + SECONDS_BETWEEN_SURVEYS, 0
+        self._placement, self._count, self._missing = job.placement, count, crew.most - count
+        self._next, self._seen = 0.0, 0
+        self._groups: list[PlacementGroup] = []
 
     @property
     def is_due(self) -> bool:
         return self._seen >= 2
 
     def check(self) -> bool:
-        if self._count < self._most and not self.is_due and time.monotonic() > self._next:
+        """Call it only once the workers run, or its groups could take their GPUs."""
+        if self._missing and not self.is_due and time.monotonic() > self._next:
             self._next = time.monotonic() + SECONDS_BETWEEN_SURVEYS
-            self._seen = self._seen + 1 if room(self._placement, self._count) > self._count else 0
+            wanted = min(self._missing, survey().spare_gpus)
+            self._groups += [ray.util.placement_group([{"GPU": 1}]) for _ in range(wanted - len(self._groups))]
+            placed = sum(ray.util.placement_group_table(group)["state"] == "CREATED" for group in self._groups)
+            self._seen = self._seen + 1 if room(self._placement, self._count + placed) > self._count else 0
         return self.is_due
+
+    def close(self) -> None:
+        for group in self._groups:
+            ray.util.remove_placement_group(group)
 
 
 def _cause_of_death(error: ray.train.TrainingFailedError) -> str:
@@ -140,7 +143,7 @@ def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Gro
     with ray_storage(job.lease.scratch(), multi_node=placement.multi_node) as (path, filesystem):
         trainer = _Trainer(
             lambda: _work(job, mailbox),
-            torch_config=Rendezvous(multi_node=placement.multi_node),
+            torch_config=Rendezvous(multi_node=placement.multi_node, wants_gpu=bool(placement.gpus)),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=count, use_gpu=bool(placement.gpus), resources_per_worker=placement.resources
             ),
