@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -30,6 +32,18 @@ def test_any_number_of_workers_sees_the_same_global_batches(cluster, squares, wo
     for step, *parts in zip(steps, *ranks, strict=True):
         assert parts[0].dtype == np.uint8
         assert np.array_equal(np.concatenate(parts), squares.clips(STAGE.clips).batch(5, step, 6, range(6)))
+
+
+def test_a_starved_worker_reads_with_more_tasks_and_gets_the_same_batches(cluster, squares, monkeypatch):
+    monkeypatch.setattr(stream, "MAX_STEPS_PER_TASK", 3)
+    monkeypatch.setattr(stream, "STARVED_SECONDS", 0)
+    monkeypatch.setattr(stream, "STARVED_SHARE", 0)
+    sizes, execute = [], Stream._execute
+    monkeypatch.setattr(Stream, "_execute", lambda *given: sizes.append(given[-1]) or execute(*given))
+    batches = Stream(squares.pinned, 5, replace(plan(cluster, 1), multi_node=True, data_tasks=3))
+    for step, batch in zip(range(7, 20), batches(STAGE, range(7, 20), range(6)), strict=True):
+        assert np.array_equal(batch, squares.clips(STAGE.clips).batch(5, step, 6, range(6)))
+    assert sizes == [3, 6, 12, 16]
 
 
 def test_a_shard_that_goes_missing_is_named(cluster, tmp_path):

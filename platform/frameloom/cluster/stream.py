@@ -4,10 +4,11 @@ Each worker runs its own ordered pipeline over (steps, rows), so there is no loa
 One Arrow row is one whole batch, and one task returns several: Ray's cost is mostly per block.
 """
 
+import contextlib
 import functools
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,12 +26,13 @@ from ..datasets.dataset import open_dataset
 from ..datasets.loader import Clips
 from ..errors import UserError
 from ..models.spec import Stage
-from .placement import Placement, away_from_gpus
+from .placement import MAX_DATA_TASKS, Placement, away_from_gpus
 from .runtime import quiet_data, survey
 
 BYTES_PER_TASK = 32 * 2**20
 MAX_STEPS_PER_TASK = 64
 TASKS_PER_PIPELINE = 1024  # Ray plans all of a pipeline's tasks before it starts the first
+STARVED_SECONDS, STARVED_SHARE = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -45,36 +47,47 @@ class Stream:
         batch_bytes = len(rows) * spec.length * (3 * math.prod(spec.size) if spec.size else 256)
         per_task = min(MAX_STEPS_PER_TASK, max(1, BYTES_PER_TASK // batch_bytes))
         read = functools.partial(_read, self.dataset, spec, self.seed, stage.batch_size, rows)
-        try:
-            for part in _pieces(steps, per_task * TASKS_PER_PIPELINE):
-                tasks = [
-                    ReadTask(functools.partial(read, run), BlockMetadata(len(run), len(run) * batch_bytes, None))
-                    for run in _pieces(part, per_task)
-                ]
-                yield from self._execute(tasks, per_task * batch_bytes)
-        except RayTaskError as error:
-            raise error.cause if isinstance(error.cause, UserError) else error from None
+        at_once = self.placement.data_tasks
+        while steps:
+            tasks = [
+                ReadTask(functools.partial(read, run), BlockMetadata(len(run), len(run) * batch_bytes, None))
+                for run in _pieces(steps[: per_task * TASKS_PER_PIPELINE], per_task)
+            ]
+            began = asked = time.monotonic()
+            waited, may_grow = 0.0, self.placement.multi_node and at_once < MAX_DATA_TASKS
+            with contextlib.closing(self._execute(tasks, per_task * batch_bytes, at_once)) as batches:
+                for number, batch in enumerate(batches):
+                    waited += time.monotonic() - asked if number else 0  # the first waits for processes to start
+                    yield batch
+                    steps, asked = steps[1:], time.monotonic()
+                    # More tasks at once use the nodes that have joined since, and make Ray ask an autoscaler for more.
+                    if may_grow and waited > max(STARVED_SECONDS, STARVED_SHARE * (asked - began)):
+                        at_once = min(MAX_DATA_TASKS, 2 * at_once)
+                        break
 
-    def _execute(self, tasks: list[ReadTask], task_bytes: int) -> Iterator[np.ndarray]:
+    def _execute(self, tasks: list[ReadTask], task_bytes: int, at_once: int) -> Generator[np.ndarray, None, None]:
         quiet_data()
         pipeline = ray.data.read_datasource(
             _Tasks(tasks),
             override_num_blocks=len(tasks),
             num_cpus=self.placement.data_task_cpus,
-            compute=ray.data.TaskPoolStrategy(size=self.placement.data_tasks),
+            compute=ray.data.TaskPoolStrategy(size=min(at_once, len(tasks))),  # or Ray warns
             **away_from_gpus(survey()),
         )
         context = pipeline.context
         context.execution_options.preserve_order = True
         # One block per task: a task never holds a CPU while it waits for its worker, which would starve the others.
         context.target_max_block_size = None
-        ahead = (2 * self.placement.data_tasks + 2) * task_bytes
+        ahead = (2 * at_once + 2) * task_bytes
         context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
         context.execution_no_progress_timeout_s = -1  # a slow step is no fault
         context.custom_execution_callback_classes = [_Rest]
-        for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
-            for chunk in block["batch"].chunks:
-                yield from chunk.to_numpy_ndarray()
+        try:
+            for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
+                for chunk in block["batch"].chunks:
+                    yield from chunk.to_numpy_ndarray()
+        except RayTaskError as error:
+            raise error.cause if isinstance(error.cause, UserError) else error from None
 
 
 class _Rest(ExecutionCallback):
