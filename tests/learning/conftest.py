@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from frameloom.evaluation.trial import HeldOut, run_trial
+from frameloom.evaluation.score import HeldOut, score_protocol
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 
@@ -18,7 +18,7 @@ def learn():
             batches = dataset.clips(stage.clips).batches(config.seed, steps, stage.batch_size, range(stage.batch_size))
             for step, batch in zip(steps, batches, strict=True):
                 trainer.step(step, batch)
-        scores = run_trial(trainer.evaluating(), HeldOut(dataset, config.protocols()[0], "test")).scores
+        scores = score_protocol(trainer.evaluating(), HeldOut(dataset, config.protocols()[0], "test")).scores
         print({name: own.means() for name, own in scores.items()})
         return model, scores
 

@@ -5,7 +5,7 @@ from torch import nn
 
 from frameloom.datasets.synthetic import write_camera_moves
 from frameloom.errors import UserError
-from frameloom.evaluation.trial import HeldOut, run_trial
+from frameloom.evaluation.score import HeldOut, score_protocol
 from frameloom.evaluation.validation import validate
 from frameloom.metrics.trajectory import aligned_errors, centres
 from frameloom.models.catalog import preset
@@ -142,7 +142,7 @@ def test_stabilising_holds_a_short_clip_and_takes_the_jitter_from_a_long_one(sma
 
 def test_evaluation_scores_the_path_against_the_datasets_poses(small, moves):
     scores = {
-        k: v.means() for k, v in run_trial(small, HeldOut(moves, small.config.validation(), "test")).scores.items()
+        k: v.means() for k, v in score_protocol(small, HeldOut(moves, small.config.validation(), "test")).scores.items()
     }
     assert scores["model"]["psnr"] > max(scores["copy"]["psnr"], scores["frozen pose"]["psnr"]) + 5
     assert scores["model"]["ate"] < 0.2 * scores["straight path"]["ate"]

@@ -15,8 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from frameloom.errors import UserError
-from frameloom.evaluation.picture import picture
 from frameloom.evaluation.score import score
+from frameloom.evaluation.validation import picture
 from frameloom.fields import fields_of, with_fields
 from frameloom.models import tensors
 from frameloom.models.catalog import presets

@@ -31,7 +31,7 @@ def main(argv: list[str]) -> None:
         dataset.clips(stage.clips)
     import torch
 
-    from ..evaluation.rates import measure
+    from ..evaluation.throughput import measure
     from ..models.tensors import best_device, tune_host
 
     tune_host()

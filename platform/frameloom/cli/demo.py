@@ -19,7 +19,7 @@ from .evaluate import write_report
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
-    from ..evaluation.evaluate import Evaluation
+    from ..evaluation.report import Evaluation
 
 log = logging.getLogger(__name__)
 DEFAULT_PRESET = "p2p-small"
@@ -115,8 +115,8 @@ def _train(preset: str, dataset: "Dataset", *, own: bool) -> str:
 
 def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
     """By the quick protocol, on the most honest split that has clips."""
-    from ..evaluation.evaluate import evaluate
-    from ..evaluation.trial import HeldOut
+    from ..evaluation.report import evaluate
+    from ..evaluation.score import HeldOut
     from ..tracking.loading import load_folder, locate
 
     model = load_folder(folder := locate(uri).folder)
@@ -125,8 +125,8 @@ def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
 
 
 def _summary(evaluation: "Evaluation") -> dict[str, Any]:
-    [trial] = evaluation.trials
+    [scored] = evaluation.protocols
     # The median, because a clip in which nothing moves gives a baseline 100 dB.
-    psnr = {who: statistics.median(scores.metrics["psnr"].tolist()) for who, scores in trial.scores.items()}
+    psnr = {who: statistics.median(scores.metrics["psnr"].tolist()) for who, scores in scored.scores.items()}
     scores = ", ".join(f"{who} {value:.1f} dB" for who, value in psnr.items())
-    return {"model": evaluation.uri, "psnr": psnr, "verdict": f"median PSNR on {trial.held_out.split} clips: {scores}"}
+    return {"model": evaluation.uri, "psnr": psnr, "verdict": f"median PSNR on {scored.held_out.split} clips: {scores}"}

@@ -14,8 +14,7 @@ from ..errors import UserError
 from .common import Json, emit, parse, table
 
 if TYPE_CHECKING:
-    from ..evaluation.evaluate import Evaluation
-    from ..evaluation.report import Report
+    from ..evaluation.report import Evaluation, Report
 
 log = logging.getLogger(__name__)
 MAX_CLIPS, MAX_SAMPLES = 1_000_000, 10_000  # the plan of all clips, and the noise of a batch, are held in memory
@@ -58,9 +57,9 @@ def main(argv: list[str]) -> None:
             check_file(file, endings)
 
     evaluations = _evaluations(arguments)
-    first, held_out = evaluations[0], evaluations[0].trials[0].held_out
+    first, held_out = evaluations[0], evaluations[0].protocols[0].held_out
     if arguments.picture:
-        from ..evaluation.picture import write_picture
+        from ..evaluation.validation import write_picture
 
         write_picture(arguments.picture, first.model, held_out.dataset, arguments.split)
     if arguments.html:
@@ -90,9 +89,8 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
     located = [locate(uri) for uri in dict.fromkeys(arguments.models)]
     import torch
 
-    from ..evaluation.evaluate import evaluate
-    from ..evaluation.report import held_out_sets
-    from ..evaluation.trial import in_this_process
+    from ..evaluation.report import evaluate, held_out_sets
+    from ..evaluation.score import in_this_process
     from ..models.tensors import tune_host
 
     limits = arguments.split, arguments.clips, arguments.samples
@@ -114,7 +112,7 @@ def _evaluations(arguments: Arguments) -> list["Evaluation"]:
 
 
 def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
-    from ..evaluation.page.render import render
+    from ..evaluation.page import render
     from ..media.outputs import staged
     from ..storage.files import as_user_error
 
@@ -131,7 +129,7 @@ def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
 
 
 def _text(uri: str, report: "Report") -> list[str]:
-    from ..evaluation.trial import ONE_SOURCE
+    from ..evaluation.score import ONE_SOURCE
 
     predictors = {"model": report.metrics, **report.baselines}
 

@@ -12,8 +12,7 @@ import ray.data
 
 from ..datasets.dataset import Dataset
 from ..errors import UserError
-from ..evaluation.score import Scored
-from ..evaluation.trial import HeldOut, Scorer
+from ..evaluation.score import HeldOut, Scorer, ScoresByPredictor
 from ..models.contract import VideoModel
 from ..models.tensors import place, tune_host
 from ..models.weights import portable
@@ -36,7 +35,7 @@ def on_cluster(dataset: Dataset, workers: int | None) -> Iterator[Scorer]:
         yield functools.partial(_score, min(workers or default, room), int(cluster.grown().gpus > 0))
 
 
-def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Iterator[Scored]:
+def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Iterator[ScoresByPredictor]:
     stored, count = ray.put((model.config, portable(model.state_dict()), held_out)), len(held_out.batches)
 
     def run(block: dict[str, np.ndarray]) -> dict[str, Any]:

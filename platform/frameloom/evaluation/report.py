@@ -1,18 +1,21 @@
-"""A model's whole evaluation: every protocol, as means with intervals, beside the baselines."""
+"""A model's whole evaluation on one dataset: every protocol, as means with intervals, beside the baselines."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..clips.plan import Unsuited
 from ..datasets.dataset import Dataset
 from ..errors import RunError
+from ..models.contract import VideoModel
 from ..models.spec import TrainConfig
 from .left_out import LeftOut
-from .score import MODEL
-from .trial import HeldOut, Trial
+from .lineage import overlap, overlap_warning, read_lineage, read_seen
+from .score import MODEL, HeldOut, ProtocolScores, Scorer, in_this_process, score_protocol
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +54,12 @@ def held_out_sets(
     return sets
 
 
-def summarise(trials: Sequence[Trial], scored_against: str = "") -> Report:
+def summarise(protocols: Sequence[ProtocolScores], scored_against: str = "") -> Report:
     report = Report(scored_against=scored_against)
-    for index, trial in enumerate(trials):
-        held_out, protocol = trial.held_out, trial.held_out.protocol
+    for index, scored in enumerate(protocols):
+        held_out, protocol = scored.held_out, scored.held_out.protocol
         prefix = f"{protocol.name}/" if index else ""
-        for predictor, own in trial.scores.items():
+        for predictor, own in scored.scores.items():
             means = report.metrics if predictor == MODEL else report.baselines.setdefault(predictor, {})
             for name, values in own.metrics.items():
                 if not np.isfinite(values).all():
@@ -71,3 +74,24 @@ def summarise(trials: Sequence[Trial], scored_against: str = "") -> Report:
         if held_out.left_out:
             report.left_out[protocol.name] = held_out.left_out
     return report
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    uri: str
+    model: VideoModel
+    lineage: dict[str, Any]
+    overlap: list[str]
+    """Held-out sources that the model has trained on."""
+    protocols: list[ProtocolScores]
+    report: Report
+
+
+def evaluate(
+    uri: str, folder: Path, model: VideoModel, sets: Sequence[HeldOut], scorer: Scorer = in_this_process
+) -> Evaluation:
+    """`folder` is the model's, and `sets` are of one split of one dataset."""
+    if seen := overlap(read_seen(folder), sets[0].dataset, sets[0].split):
+        log.warning(overlap_warning(uri, seen, sets[0].split))
+    protocols = [score_protocol(model, held_out, scorer) for held_out in sets]
+    return Evaluation(uri, model, read_lineage(folder), seen, protocols, summarise(protocols, model.scored_against()))

@@ -1,18 +1,31 @@
-"""A model's per-clip scores on held-out clips, beside its baselines'."""
+"""Which held-out clips a protocol takes, and a model's scores on them beside its baselines'."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
 
+from ..datasets.dataset import Dataset
+from ..datasets.loader import REQUESTS_IN_FLIGHT
+from ..datasets.manifest import Source
+from ..metrics.intervals import half_width
+from ..metrics.trajectory import ate, centres
 from ..models.contract import Draws, Scores, VideoModel
 from ..models.spec import Protocol
 from ..models.tensors import to_device, to_float, without_tf32
+from ..progress import Progress
+from .left_out import LeftOut, left_out
 
 MODEL = "model"
 SEED = 0
 """Every model and run meets the same noise, so that scores compare in pairs."""
+NO_POSES = "The dataset has no camera poses for these clips."
+ONE_SOURCE = "All these clips are of one source video, which cannot show how scores vary, so there are no intervals."
 
 
 @dataclass(frozen=True)
@@ -31,16 +44,16 @@ class ClipScores:
         return {name: float(values.mean()) for name, values in self.metrics.items()} | self.pooled
 
 
-Scored = dict[str, ClipScores]
+ScoresByPredictor = dict[str, ClipScores]
 """By predictor: `MODEL`, and each baseline."""
 
 
-def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) -> Scored:
+def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) -> ScoresByPredictor:
     parts, seen = [], 0
     for batch in batches:
         parts.append(score_batch(model, protocol, batch, seen))
         seen += len(batch)
-    return gathered(model, parts)
+    return join_batches(model, parts)
 
 
 @torch.no_grad()
@@ -51,7 +64,7 @@ def predict_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, firs
     return model.score(to_float(to_device(batch, model.device)), protocol, draws)
 
 
-def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> Scored:
+def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> ScoresByPredictor:
     def host(values: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
         return {name: value.cpu().double().numpy() for name, value in values.items()}
 
@@ -67,7 +80,7 @@ def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first:
     }
 
 
-def gathered(model: VideoModel, batches: Sequence[Scored]) -> Scored:
+def join_batches(model: VideoModel, batches: Sequence[ScoresByPredictor]) -> ScoresByPredictor:
     return {predictor: _joined(model, [batch[predictor] for batch in batches]) for predictor in batches[0]}
 
 
@@ -90,3 +103,89 @@ def _joined(model: VideoModel, parts: list[ClipScores]) -> ClipScores:
     return ClipScores(
         joined("metrics"), joined("curves"), {}, unavailable, np.concatenate(paths) if paths else None, pooled
     )
+
+
+class HeldOut:
+    """A protocol's clips, in batches that are the same whoever scores them."""
+
+    def __init__(self, dataset: Dataset, protocol: Protocol, split: str) -> None:
+        self.dataset, self.protocol, self.split = dataset, protocol, split
+        self.clips = dataset.clips(protocol.clips, split)
+        self.batches = self.clips.held_out_plan(protocol.max_clips, protocol.batch_size)
+        self.starts = list(accumulate(map(len, self.batches), initial=0))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HeldOut, (self.dataset, self.protocol, self.split)
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    @functools.cached_property
+    def sources(self) -> list[Source]:
+        """Each clip's."""
+        numbers = self.dataset.index["source"][[clip.row for batch in self.batches for clip in batch]]
+        return [self.dataset.sources[number] for number in numbers]
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """Each clip's source video as a number, which its duplicates share."""
+        return np.unique([source.group or source.source for source in self.sources], return_inverse=True)[1]
+
+    @property
+    def distinct_sources(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @functools.cached_property
+    def left_out(self) -> LeftOut:
+        return left_out(self.dataset, self.protocol.clips, self.split, held_out=True)
+
+    def half_width(self, values: np.ndarray) -> float | None:
+        """Of the 95% interval of a mean over these clips. Those whose value is NaN do not count."""
+        known = ~np.isnan(values)
+        return half_width(values[known], self.groups[known])
+
+    @functools.cached_property
+    def descriptions(self) -> list[dict[str, Any]]:
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+            return list(pool.map(self.dataset.describe, (clip for batch in self.batches for clip in batch)))
+
+    def scores(self, model: VideoModel, numbers: Sequence[int]) -> Iterator[ScoresByPredictor]:
+        """Of the batches with these numbers."""
+        for number, batch in zip(numbers, self.clips.load(self.batches[n] for n in numbers), strict=True):
+            yield score_batch(model, self.protocol, batch, self.starts[number])
+
+
+Scorer = Callable[[VideoModel, HeldOut], Iterable[ScoresByPredictor]]
+"""Gives every batch's scores, in order."""
+
+
+def in_this_process(model: VideoModel, held_out: HeldOut) -> Iterable[ScoresByPredictor]:
+    return held_out.scores(model, range(len(held_out.batches)))
+
+
+@dataclass(frozen=True)
+class ProtocolScores:
+    held_out: HeldOut
+    scores: ScoresByPredictor
+
+
+def score_protocol(model: VideoModel, held_out: HeldOut, scorer: Scorer = in_this_process) -> ProtocolScores:
+    def clips_in(batch: ScoresByPredictor) -> int:
+        return len(next(iter(batch[MODEL].metrics.values())))
+
+    with Progress(f"{held_out.protocol.name}: clips", len(held_out)) as progress:
+        scores = join_batches(model, list(progress.counting(scorer(model, held_out), clips_in)))
+    return ProtocolScores(held_out, scores if scores[MODEL].path is None else _with_path_errors(scores, held_out))
+
+
+def _with_path_errors(scores: ScoresByPredictor, held_out: HeldOut) -> ScoresByPredictor:
+    cameras = [about.get("world_to_camera") for about in held_out.descriptions]
+    too_short = held_out.protocol.clips.length < 3 and "Any two positions can be aligned exactly."
+    if reason := too_short or (not all(cameras) and NO_POSES):
+        scores = {predictor: own for predictor, own in scores.items() if own.metrics}
+        return scores | {MODEL: replace(scores[MODEL], unavailable={**scores[MODEL].unavailable, "ate": reason})}
+    truth = centres(np.array(cameras))
+    return {
+        predictor: own if own.path is None else replace(own, metrics=own.metrics | ate(own.path, truth))
+        for predictor, own in scores.items()
+    }

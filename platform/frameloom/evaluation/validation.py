@@ -1,10 +1,17 @@
-"""The quick look at the `val` split that a run takes now and then."""
+"""The quick look at held-out clips that a run takes now and then: a few scores, and a picture of its results."""
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
 
 from ..datasets.dataset import Dataset
-from ..models.contract import VideoModel
+from ..models.contract import Draws, VideoModel
+from ..models.tensors import to_device, to_float, to_uint8
 from ..training.events import VALIDATION, Event
-from .picture import held_out_batches, picture
-from .score import MODEL, score
+from .score import MODEL, SEED, score
+
+CLIPS = 3
+MARGIN, GAP, WIDTH = 100, 10, 1100
 
 
 def validate(dataset: Dataset, model: VideoModel, step: int) -> Event:
@@ -15,3 +22,60 @@ def validate(dataset: Dataset, model: VideoModel, step: int) -> Event:
         prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"
         metrics |= {prefix + name: value for name, value in own.items()}
     return Event(step, metrics, picture(model, batches), model.config.concern(means))
+
+
+def held_out_batches(model: VideoModel, dataset: Dataset, split: str) -> list[np.ndarray]:
+    protocol = model.config.validation()
+    return list(dataset.clips(protocol.clips, split).held_out(protocol.max_clips, protocol.batch_size))
+
+
+def write_picture(path: str, model: VideoModel, dataset: Dataset, split: str) -> None:
+    """A .png or a .gif."""
+    from ..media.writer import write_clip, write_image
+
+    batches = held_out_batches(model, dataset, split)
+    if path.lower().endswith(".gif"):
+        write_clip(path, animation(model, batches), 4)
+    else:
+        write_image(path, picture(model, batches))
+
+
+def picture(model: VideoModel, batches: list[np.ndarray]) -> np.ndarray:
+    """For each clip, a labelled row of frames from each source."""
+    rows = _preview(model, batches)
+    clips = range(len(next(iter(rows.values()))))
+    return _sheet([{label: np.hstack(list(frames[clip])) for label, frames in rows.items()} for clip in clips])
+
+
+def animation(model: VideoModel, batches: list[np.ndarray]) -> list[np.ndarray]:
+    """The clips playing side by side, in a labelled row for each source."""
+    rows = _preview(model, batches)
+    times = range(min(frames.shape[1] for frames in rows.values()))
+    return [_sheet([{label: np.hstack(list(frames[:, time])) for label, frames in rows.items()}]) for time in times]
+
+
+@torch.no_grad()
+def _preview(model: VideoModel, batches: list[np.ndarray]) -> dict[str, np.ndarray]:
+    """Of clips from the livelier half, since a still clip shows nothing. The model has no say in the choice."""
+    longest = max(batches, key=lambda batch: batch.shape[1])
+    alike = [clip for batch in batches if batch.shape[1:] == longest.shape[1:] for clip in batch]
+    alike.sort(key=lambda clip: -np.abs(clip[-1].astype(np.float32) - clip[0]).mean())
+    pitch = max(1, len(alike) // (2 * CLIPS))
+    clips = to_float(to_device(np.stack(alike[pitch - 1 :: pitch][:CLIPS]), model.device))
+    rows = model.preview(clips, Draws((SEED,), range(len(clips)), model.device))
+    return {label: to_uint8(frames) for label, frames in rows.items()}
+
+
+def _sheet(groups: list[dict[str, np.ndarray]]) -> np.ndarray:
+    height, width = np.max([strip.shape[:2] for strip in groups[0].values()], 0)
+    zoom = min(2, max(1, WIDTH // width))
+    pitch = height * zoom + 2
+    sheet = Image.new("RGB", (MARGIN + width * zoom, len(groups) * (len(groups[0]) * pitch + GAP) - GAP), "white")
+    draw, font, top = ImageDraw.Draw(sheet), ImageFont.load_default(15), 0
+    for group in groups:
+        for label, strip in group.items():
+            sheet.paste(Image.fromarray(strip.repeat(zoom, 0).repeat(zoom, 1)), (MARGIN, top))
+            draw.text((6, top + pitch // 2), label, fill="black", font=font, anchor="lm")
+            top += pitch
+        top += GAP
+    return np.asarray(sheet)

@@ -14,8 +14,7 @@ import numpy as np
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
 from ..evaluation.lineage import overlap, read_seen, some_names
-from ..evaluation.score import MODEL
-from ..evaluation.trial import HeldOut, run_trial
+from ..evaluation.score import MODEL, HeldOut, score_protocol
 from ..models.contract import VideoModel
 from . import registry
 from .connection import connect, mlflow_errors, tracking_uri
@@ -74,7 +73,9 @@ def promote(uri: str, dataset: Dataset, *, force: bool = False) -> Verdict:
             f"{uri} is not promoted: it trained on {len(seen[uri])} of the {len(judged)} sources that it would be "
             f"judged on ({some_names(seen[uri])}). Give --data whose val split is new to it. --force overrides."
         )
-    scores = {name: run_trial(one, held_out).scores[MODEL].metrics[objective.metric] for name, one in models.items()}
+    scores = {
+        name: score_protocol(one, held_out).scores[MODEL].metrics[objective.metric] for name, one in models.items()
+    }
     for name, values in scores.items():
         if not np.isfinite(values).all():
             raise RunError(f"The {objective.metric} of {name} is not finite.")

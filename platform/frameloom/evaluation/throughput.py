@@ -16,7 +16,7 @@ CLIPS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Rates:
+class Throughput:
     stage: str
     supplied: float
     """Clips for each second of one core's time, spent on reading, decoding and augmenting."""
@@ -29,7 +29,7 @@ class Rates:
 
 def measure(
     config: TrainConfig, dataset: Dataset, device: torch.device, seconds: float, compiled: bool
-) -> Iterator[Rates]:
+) -> Iterator[Throughput]:
     """`seconds` for each of a stage's two rates, after one unmeasured turn."""
     trainer = Trainer(config, new_model(config), device, compiled=compiled)
     for stage, steps in timeline(config):
@@ -37,7 +37,7 @@ def measure(
             yield _of_stage(trainer, stage, steps, dataset, seconds)
 
 
-def _of_stage(trainer: Trainer, stage: Stage, steps: range, dataset: Dataset, seconds: float) -> Rates:
+def _of_stage(trainer: Trainer, stage: Stage, steps: range, dataset: Dataset, seconds: float) -> Throughput:
     clips, size = dataset.clips(stage.clips), stage.batch_size
     batch, each = clips.batch(0, 0, size), -(-CLIPS_AT_ONCE // size)
 
@@ -50,7 +50,7 @@ def _of_stage(trainer: Trainer, stage: Stage, steps: range, dataset: Dataset, se
 
     supplied = size * each * _rate(read, seconds, time.process_time)
     consumed = size * _rate(learn, seconds, time.perf_counter) / stage.steps_per_batch
-    return Rates(stage.name, supplied, consumed, consumed / supplied, consumed * batch.nbytes / size / 1e6)
+    return Throughput(stage.name, supplied, consumed, consumed / supplied, consumed * batch.nbytes / size / 1e6)
 
 
 def _rate(work: Callable[[int], None], seconds: float, clock: Callable[[], float]) -> float:

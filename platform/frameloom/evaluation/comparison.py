@@ -5,18 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...metrics.glossary import GLOSSARY, Meaning
-from ...models.contract import VideoModel
-from ..evaluate import Evaluation
-from ..score import MODEL, ClipScores
-from ..trial import HeldOut
+from ..metrics.glossary import GLOSSARY, Meaning
+from ..models.contract import VideoModel
+from .report import Evaluation
+from .score import MODEL, ClipScores, HeldOut
 
 OWN_BASELINES = 1e-6
 """A baseline whose scores differ between two models by more than this is each model's own, such as its ceiling."""
 
 
 @dataclass(frozen=True)
-class Predictor:
+class Method:
     label: str
     model: VideoModel
     name: str
@@ -40,11 +39,11 @@ class Comparison:
     held_out: HeldOut
     is_main: bool
     """Whether it is some model's first protocol."""
-    predictors: list[Predictor] = field(default_factory=list)
+    predictors: list[Method] = field(default_factory=list)
     """The models, then the baselines."""
 
     @property
-    def first(self) -> Predictor:
+    def first(self) -> Method:
         return self.predictors[0]
 
     @property
@@ -59,7 +58,7 @@ class Comparison:
         scores = [one.scores.metrics["psnr"] > 99 for one in self.predictors if "psnr" in one.scores.metrics]
         return max((int(exact.sum()) for exact in scores if not exact.all()), default=0)
 
-    def difference(self, other: Predictor, metric: str) -> Difference | None:
+    def difference(self, other: Method, metric: str) -> Difference | None:
         if other is self.first or not all(metric in one.scores.metrics for one in (self.first, other)):
             return None
         gaps = self.first.scores.metrics[metric] - other.scores.metrics[metric]
@@ -74,19 +73,19 @@ def compare(evaluations: Sequence[Evaluation]) -> list[Comparison]:
     """One for each family, truth and protocol."""
     found: dict[object, Comparison] = {}
     for evaluation in evaluations:
-        for index, trial in enumerate(evaluation.trials):
-            held_out = trial.held_out
+        for index, scored in enumerate(evaluation.protocols):
+            held_out = scored.held_out
             clips = held_out.dataset.pinned, held_out.split, held_out.protocol
             key = evaluation.model.config.family, evaluation.report.scored_against, clips
             comparison = found.setdefault(key, Comparison(held_out, is_main=False))
             comparison.is_main |= index == 0
-            for name, scores in trial.scores.items():
+            for name, scores in scored.scores.items():
                 twins = [known for known in comparison.predictors if known.name == name]
                 if name == MODEL:
-                    comparison.predictors.insert(len(twins), Predictor(evaluation.uri, evaluation.model, name, scores))
+                    comparison.predictors.insert(len(twins), Method(evaluation.uri, evaluation.model, name, scores))
                 elif not any(_agree(twin.scores, scores) for twin in twins):
                     label = f"{name} of {evaluation.uri}" if twins else name
-                    comparison.predictors.append(Predictor(label, evaluation.model, name, scores))
+                    comparison.predictors.append(Method(label, evaluation.model, name, scores))
     return list(found.values())
 
 

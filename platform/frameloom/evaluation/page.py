@@ -1,21 +1,52 @@
-"""The clips that a report plays. Each is one picture with its frames stacked, so that all show the same frame."""
+"""The HTML report: one file, with nothing to fetch. A clip is a picture of stacked frames, so that all keep step."""
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
 
+import jinja2
+import matplotlib
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from ...models.tensors import to_device, to_float, to_uint8
-from ..score import predict_batch
-from .comparison import Comparison
+from ..models.tensors import to_device, to_float, to_uint8
+from .comparison import Comparison, compare
+from .lineage import overlap_warning
+from .report import Evaluation
+from .score import MODEL, ONE_SOURCE, predict_batch
 
 EACH, MAX_FRAMES, MAX_SIDE, LOSSLESS_UP_TO = 3, 30, 384, 128
 FULL_ERROR = 64
 """The difference, in levels of 255, at which an error map's colours end."""
 _HEAT = colormaps["inferno"](np.arange(256).clip(0, FULL_ERROR) / FULL_ERROR, bytes=True)[:, :3]
+COLOURS = ("#2457d6", "#d9640a", "#12875a", "#a33bb8", "#c2273d", "#0e8ea3", "#7a6a14", "#666c78")
+
+
+def render(evaluations: Sequence[Evaluation]) -> str:
+    template = jinja2.Template(
+        Path(__file__).with_name("report.html").read_text(encoding="utf-8"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return template.render(
+        evaluations=evaluations,
+        comparisons=compare(evaluations),
+        warnings=[overlap_warning(e.uri, e.overlap, e.protocols[0].held_out.split) for e in evaluations if e.overlap],
+        made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom",
+        full_error=FULL_ERROR,
+        shown_clips=shown_clips,
+        curves=curves,
+        colour_of=colour_of,
+        one_source=ONE_SOURCE,
+    )
 
 
 @dataclass(frozen=True)
@@ -27,7 +58,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Shown:
+class ShownClip:
     source: str
     first_frame: int
     frames: list[int]
@@ -36,7 +67,7 @@ class Shown:
     tiles: list[Tile]
 
 
-def shown_clips(comparison: Comparison) -> dict[str, list[Shown]]:
+def shown_clips(comparison: Comparison) -> dict[str, list[ShownClip]]:
     """By the first model's objective: clips from its quartiles, and its worst."""
     objective = comparison.first.model.config.objective()
     worst_first = np.argsort(comparison.first.scores.metrics[objective.metric], kind="stable")
@@ -47,7 +78,7 @@ def shown_clips(comparison: Comparison) -> dict[str, list[Shown]]:
     return {kind: [made[number] for number in numbers] for kind, numbers in chosen.items()}
 
 
-def _shown(comparison: Comparison, number: int) -> Shown:
+def _shown(comparison: Comparison, number: int) -> ShownClip:
     held_out, first = comparison.held_out, comparison.first.model
     clip = [clip for batch in held_out.batches for clip in batch][number]
     [array] = held_out.clips.load([[clip]])
@@ -76,7 +107,7 @@ def _shown(comparison: Comparison, number: int) -> Shown:
         for label, frames in pictures.items()
     ]
     about = held_out.dataset.describe(clip)
-    return Shown(about["source"], about["first_frame"], times, (size[0], size[1]), tiles)
+    return ShownClip(about["source"], about["first_frame"], times, (size[0], size[1]), tiles)
 
 
 def _strip(frames: np.ndarray, size: tuple[int, ...]) -> str:
@@ -85,3 +116,32 @@ def _strip(frames: np.ndarray, size: tuple[int, ...]) -> str:
         file := io.BytesIO(), "WEBP", lossless=max(size) <= LOSSLESS_UP_TO, quality=88, method=2
     )
     return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def colour_of(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def curves(comparison: Comparison) -> str | None:
+    """Means over clips, with their 95% intervals shaded."""
+    names = [name for name, values in comparison.first.scores.curves.items() if values.shape[1] > 1 and values.any()]
+    if not names:
+        return None
+    with matplotlib.rc_context({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 9}):
+        figure = Figure((3.3 * len(names), 2.5), layout="constrained")
+        for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
+            for index, one in enumerate(comparison.predictors):
+                if (values := one.scores.curves.get(name)) is None or (name == "psnr" and np.nanmean(values) > 99):
+                    continue
+                steps, mean, colour = np.arange(1, values.shape[1] + 1), np.nanmean(values, 0), colour_of(index)
+                spread = np.array([comparison.held_out.half_width(column) or 0 for column in values.T])
+                axes.plot(steps, mean, "-" if one.name == MODEL else "--", color=colour, linewidth=1.6)
+                axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
+            axes.set(title=name, xlabel="scored frame")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(axis="y", color="0.92")
+        figure.savefig(
+            file := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
