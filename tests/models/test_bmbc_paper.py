@@ -173,7 +173,7 @@ def test_large_pictures_are_made_in_bands_without_seams(monkeypatch):
     monkeypatch.setattr(synthesis, "PIXELS_PER_BAND", 1)
     torch.testing.assert_close(model.between(*frames, [0.4]), whole)
     monkeypatch.setattr(paper, "MOTION_PIXELS", 300)
-    assert model.study((frames[0],)).pyramid[0].plain.shape[-2:] == (14, 6)
+    assert model.encode_frame((frames[0],)).pyramid[0].plain.shape[-2:] == (14, 6)
     assert model.between(*frames, [0.4]).shape == whole.shape
 
 

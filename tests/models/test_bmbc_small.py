@@ -153,10 +153,10 @@ def test_neighbouring_frames_reveal_acceleration(model):
 
 
 def test_pairs_taken_together_equal_pairs_taken_alone(model):
-    frames = [model.study((to_float(torch.from_numpy(pan(2, seed=i // 2)[i % 2, None])),)) for i in range(4)]
+    frames = [model.encode_frame((to_float(torch.from_numpy(pan(2, seed=i // 2)[i % 2, None])),)) for i in range(4)]
     pairs = [(frames[0], frames[1]), (frames[3], frames[2]), (frames[0], frames[0])]
-    for together, pair in zip(model.relate_many(pairs), pairs, strict=True):
-        assert psnr(model.render(together, 0.3)[0], model.render(model.relate(*pair), 0.3)[0]) > 60
+    for together, pair in zip(model.estimate_motions(pairs), pairs, strict=True):
+        assert psnr(model.render(together, 0.3)[0], model.render(model.estimate_motion(*pair), 0.3)[0]) > 60
 
 
 def test_erratic_motion_leans_on_a_blend_and_repeated_frames_do_not(model):
@@ -173,12 +173,12 @@ def test_erratic_motion_leans_on_a_blend_and_repeated_frames_do_not(model):
 @pytest.mark.parametrize("name", ["bmbc-tiny", "bmbc-small"])
 def test_no_work_is_done_twice_and_few_frames_are_held(name, monkeypatch):
     streamer, calls, read = new_model(preset(name)).eval(), [], []
-    for method in "study", "relate_many", "render":
+    for method in "encode_frame", "estimate_motions", "render":
         real = getattr(streamer, method)
         monkeypatch.setattr(
             streamer,
             method,
-            lambda *a, m=method, f=real: calls.extend([m] * (len(a[0]) if m == "relate_many" else 1)) or f(*a),
+            lambda *a, m=method, f=real: calls.extend([m] * (len(a[0]) if m == "estimate_motions" else 1)) or f(*a),
         )
     frames = (read.append(None) or frame for frame in pan(48, 16, 16))
     labels = []
@@ -186,4 +186,4 @@ def test_no_work_is_done_twice_and_few_frames_are_held(name, monkeypatch):
         labels.append(label)
         assert len(read) <= label + 36
     assert labels == [number + t for number in range(48) for t in (0, 0.25, 0.5)]
-    assert [calls.count(method) for method in ("study", "relate_many", "render")] == [48, 47, 94]
+    assert [calls.count(method) for method in ("encode_frame", "estimate_motions", "render")] == [48, 47, 94]

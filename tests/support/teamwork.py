@@ -23,7 +23,7 @@ def gradients_and_terms():
         for stage, steps in timeline(config):
             with precise(config) as (model, dtype):
                 trainer = Trainer(config, model, torch.device("cpu"))
-                rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
+                rows = rows_of(trainer.group.rank, trainer.group.size, stage.batch_size)
                 clips = to_float(torch.tensor(next(random_batches(stage, steps, rows))))
                 terms = trainer.step(steps[0], clips.to(dtype))
             found[f"{name}/{stage.name}/terms"] = torch.stack(list(terms.values()))

@@ -13,7 +13,7 @@ from frameloom.models.tensors import to_float
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
-from frameloom.training.plateau import PlateauWatch
+from frameloom.training.plateau import PlateauScheduler
 from frameloom.training.timeline import rows_of, timeline
 from frameloom.training.trainer import Trainer, new_model
 from support.models import StagedConfig, random_batches
@@ -158,7 +158,7 @@ def test_workers_rows_make_up_the_batch_and_none_runs_short(workers, extra):
 def test_a_plateau_lowers_the_rate_as_pytorchs_scheduler_does(epochs, patience):
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0)
     scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=patience, eps=0)
-    watch = PlateauWatch(Plateau(2, patience), torch.zeros(()))
+    watch = PlateauScheduler(Plateau(2, patience), torch.zeros(()))
     for epoch, loss in enumerate(epochs):
         for step, share in enumerate((0.25, 0.75), 2 * epoch):
             watch.observe(torch.tensor(loss * share), step)

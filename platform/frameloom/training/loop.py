@@ -42,15 +42,15 @@ class Loop:
 
     def run(self) -> Generator[Event, None, None]:
         """The first event holds the step that the run starts from."""
-        trainer, team, total = self.trainer, self.trainer.team, self.trainer.config.steps
+        trainer, group, total = self.trainer, self.trainer.group, self.trainer.config.steps
         done, history = yield from self._start()
         log_every = min(100, max(1, total // 100))
         meter = Meter()
         next_tick, next_save = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         with closing(self._steps(done)) as steps:
             for done, terms, clips, waited in steps:
-                stopping = team.leader_says(team.leads and self.stop_wanted())
-                if team.leads:
+                stopping = group.broadcast_int(group.is_rank_zero and self.stop_wanted())
+                if group.is_rank_zero:
                     meter.add(terms, clips, waited)
                     event = Event(done)
                     validating = done in self.validate_at or done == total
@@ -79,11 +79,11 @@ class Loop:
         if checkpoint:
             trainer.restore(checkpoint.state)
         else:
-            if trainer.team.leads:
+            if trainer.group.is_rank_zero:
                 self.initialise(trainer.model)
-            trainer.team.copy_leader(trainer.model.state_dict().values())
+            trainer.group.broadcast(trainer.model.state_dict().values())
         step = checkpoint.step if checkpoint else 0
-        if trainer.team.leads:
+        if trainer.group.is_rank_zero:
             yield Event(step, warning=" ".join(warnings) or None)
             yield from checkpoint.events if checkpoint else ()
         return step, list(checkpoint.events) if checkpoint else []
@@ -95,7 +95,7 @@ class Loop:
             left = range(max(start, steps.start), steps.stop)
             if not left:
                 continue
-            rows = rows_of(trainer.team.rank, trainer.team.size, stage.batch_size)
+            rows = rows_of(trainer.group.rank, trainer.group.size, stage.batch_size)
             each = stage.steps_per_batch
             wanted = range(left.start // each, (left.stop - 1) // each + 1)
             with closing(self.batches(stage, wanted, rows)) as arrays, closing(on_device(arrays, device)) as feed:

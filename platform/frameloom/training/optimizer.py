@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..models.spec import Update
-from .plateau import PlateauWatch
-from .process_group import Team
+from .plateau import PlateauScheduler
+from .process_group import ProcessGroup
 
 
 class Optimizer:
@@ -31,7 +31,7 @@ class Optimizer:
         ]
         self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
         self._steps = torch.zeros((), device=first.device)
-        self._watch = PlateauWatch(update.plateau, first) if update.plateau else None
+        self._watch = PlateauScheduler(update.plateau, first) if update.plateau else None
 
         self.state: dict[str, Tensor] = {"steps": self._steps}
         for name, mean, square in zip(named, self._means, self._squares, strict=True):
@@ -45,9 +45,9 @@ class Optimizer:
         self._loss.copy_(objective.detach())
 
     @torch.no_grad()
-    def step(self, update: Update, step: int, steps: int, team: Team) -> None:
+    def step(self, update: Update, step: int, steps: int, group: ProcessGroup) -> None:
         """`step` counts from the first of the stage's `steps`."""
-        team.add_up(self._message)
+        group.all_reduce(self._message)
         if update.max_grad_norm is not None:
             self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
         torch._fused_adamw_(

@@ -8,7 +8,7 @@ from ..models.spec import Plateau
 THRESHOLD = 1e-4
 
 
-class PlateauWatch:
+class PlateauScheduler:
     def __init__(self, plateau: Plateau, like: Tensor) -> None:
         self._plateau = plateau
         self.state = {"factor": like.new_ones(()), "best": like.new_full((), torch.finfo(like.dtype).max)}

@@ -7,8 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 
-class Team:
-    """Wraps the default process group. Without one, the team is this process alone."""
+class ProcessGroup:
+    """Wraps the default process group. Without one, this process is alone."""
 
     def __init__(self) -> None:
         joined = dist.is_available() and dist.is_initialized()
@@ -18,21 +18,21 @@ class Team:
         self._hosts = dist.new_group(backend="gloo") if joined and dist.get_backend() != "gloo" else None
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
-    def add_up(self, values: Tensor) -> None:
+    def all_reduce(self, values: Tensor) -> None:
         if self.size > 1:
             dist.all_reduce(values)
 
-    def copy_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for tensor in tensors:
                 shared = tensor.detach().contiguous()
                 dist.broadcast(shared, 0)
                 tensor.detach().copy_(shared)
 
-    def leader_says(self, number: int) -> int:
+    def broadcast_int(self, number: int) -> int:
         if self.size == 1:
             return number
         message = torch.tensor([number])

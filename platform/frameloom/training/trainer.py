@@ -10,7 +10,7 @@ from ..models.contract import Draws, VideoModel
 from ..models.spec import Stage, TrainConfig
 from ..models.tensors import autocast, place, to_device, to_float
 from .optimizer import Optimizer
-from .process_group import Team
+from .process_group import ProcessGroup
 from .timeline import rows_of, timeline
 
 
@@ -29,11 +29,11 @@ class Trainer:
         config: TrainConfig,
         model: VideoModel,
         device: torch.device,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
         *,
         compiled: bool = False,
     ) -> None:
-        self.config, self.device, self.team = config, device, team or Team()
+        self.config, self.device, self.group = config, device, group or ProcessGroup()
         self.model = place(model, device)
         if compiled:
             import torch._functorch.config as compiler
@@ -51,7 +51,7 @@ class Trainer:
         stage, steps = next(entry for entry in self._timeline if number in entry[1])
         if stage is not self._entered:
             self._enter(stage)
-        rows = rows_of(self.team.rank, self.team.size, stage.batch_size)
+        rows = rows_of(self.group.rank, self.group.size, stage.batch_size)
         clips = to_float(batch if isinstance(batch, Tensor) else to_device(batch, self.device))
         with autocast(self.config.precision, self.device):
             losses = self.model.losses(clips, stage.name, Draws((self.config.seed, number), rows, self.device))
@@ -62,10 +62,10 @@ class Trainer:
             objective = losses.objectives[update.name] * weight
             self.optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[0])
         for update in stage.updates:
-            self.optimizers[update.name].step(update, number - steps.start, len(steps), self.team)
+            self.optimizers[update.name].step(update, number - steps.start, len(steps), self.group)
 
         terms = torch.stack([term.detach().float() for term in losses.terms.values()]) * weight
-        self.team.add_up(terms)
+        self.group.all_reduce(terms)
         return dict(zip(losses.terms, terms, strict=True))
 
     def evaluating(self) -> VideoModel:

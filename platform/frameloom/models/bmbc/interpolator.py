@@ -19,32 +19,32 @@ from ..tensors import autocast, to_uint8
 
 Planes = tuple[Tensor, ...]
 """A picture, as B×C×H×W parts in [0, 1]: RGB alone, or luma and then chroma, which may be smaller."""
-Frame = TypeVar("Frame")
-Pair = TypeVar("Pair")
+FrameT = TypeVar("FrameT")
+PairT = TypeVar("PairT")
 
 
-class Interpolator(VideoModel, Generic[Frame, Pair]):
+class Interpolator(VideoModel, Generic[FrameT, PairT]):
     takes_yuv: ClassVar[bool] = False
     is_light: ClassVar[bool] = False
     """Whether several pairs fit in memory at once."""
 
     @abstractmethod
-    def study(self, planes: Planes) -> Frame:
+    def encode_frame(self, planes: Planes) -> FrameT:
         """The work for one frame, which serves the pairs on both sides of it."""
 
     @abstractmethod
-    def relate(self, first: Frame, last: Frame) -> Pair:
+    def estimate_motion(self, first: FrameT, last: FrameT) -> PairT:
         """The work for a pair that does not depend on the time."""
 
-    def relate_many(self, pairs: Sequence[tuple[Frame, Frame]]) -> list[Pair]:
-        return [self.relate(*pair) for pair in pairs]
+    def estimate_motions(self, pairs: Sequence[tuple[FrameT, FrameT]]) -> list[PairT]:
+        return [self.estimate_motion(*pair) for pair in pairs]
 
-    def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
+    def refine_motion(self, before: PairT | None, pair: PairT, after: PairT | None) -> PairT:
         """`pair`, improved by what the pairs next to it in a video tell."""
         return pair
 
     @abstractmethod
-    def render(self, pair: Pair, t: float) -> Planes:
+    def render(self, pair: PairT, t: float) -> Planes:
         """The picture at 0 < t < 1."""
 
     def between(self, first: Tensor, last: Tensor, times: Sequence[float]) -> Tensor:
@@ -53,7 +53,7 @@ class Interpolator(VideoModel, Generic[Frame, Pair]):
             raise UserError(f"Give one or more times from 0 to 1, not {list(times)}.")
         made = {0.0: first, 1.0: last}
         if inner := set(times) - set(made):
-            pair = self.relate(self.study((first,)), self.study((last,)))
+            pair = self.estimate_motion(self.encode_frame((first,)), self.encode_frame((last,)))
             made |= {t: self.render(pair, t)[0] for t in inner}
         return torch.stack([made[t] for t in times], dim=1)
 

@@ -63,14 +63,14 @@ def retimed(model: Interpolator, video: Iterable[Frame], retiming: Retiming, cou
 def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple[T, Planes | None], None, None]:
     """Each wanted label in order, with its new picture, or None at 0 and 1."""
 
-    def study(span: Span[T]) -> tuple[Span[T], Any]:
-        return span, model.study(
+    def encode_frame(span: Span[T]) -> tuple[Span[T], Any]:
+        return span, model.encode_frame(
             tuple(to_device(plane[None], model.device).float().div_(span.peak) for plane in span.planes)
         )
 
-    def relate(group: list[tuple[None, Any, Any]]) -> list[tuple[Span[T], Any]]:
+    def estimate_motion(group: list[tuple[None, Any, Any]]) -> list[tuple[Span[T], Any]]:
         frames = [(now[1], after[1]) if after and now[0].has_work else None for _, now, after in group]
-        pairs = iter(model.relate_many(list(filter(None, frames))) if any(frames) else ())
+        pairs = iter(model.estimate_motions(list(filter(None, frames))) if any(frames) else ())
         return [(now[0], both and next(pairs)) for (_, now, _), both in zip(group, frames, strict=True)]
 
     def groups(windows: Iterator[Any]) -> Iterator[list[Any]]:
@@ -79,11 +79,11 @@ def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple
             size = min(MAX_GROUP, max(1, PIXELS_PER_GROUP // span.planes[0][0].size)) if model.is_light else 1
             yield [window, *islice(windows, size - 1)]
 
-    def steady(before: Any, now: tuple[Span[T], Any], after: Any) -> tuple[Span[T], Any]:
+    def refine_motion(before: Any, now: tuple[Span[T], Any], after: Any) -> tuple[Span[T], Any]:
         span, pair = now
         # A neighbour tells of acceleration only if it lasts as long.
         before, after = (s[1] if s and abs(s[0].seconds / span.seconds - 1) < 0.1 else None for s in (before, after))
-        return span, pair and model.steady(before, pair, after)
+        return span, pair and model.refine_motion(before, pair, after)
 
     def render(pair: Any, peak: int, t: float, label: T) -> tuple[T, Planes | None]:
         if pair is None or not 0 < t < 1:
@@ -93,11 +93,13 @@ def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple
         return label, tuple(plane.cpu().numpy() for plane in planes)
 
     with _Workers(model) as workers:
-        studied = workers.map_ahead(study, zip(spans))
-        related = chain.from_iterable(workers.map_ahead(relate, zip(groups(_with_neighbours(studied, before=False)))))
-        steadied = workers.map_ahead(steady, _with_neighbours(related))
+        encoded = workers.map_ahead(encode_frame, zip(spans))
+        estimated = chain.from_iterable(
+            workers.map_ahead(estimate_motion, zip(groups(_with_neighbours(encoded, before=False))))
+        )
+        refined = workers.map_ahead(refine_motion, _with_neighbours(estimated))
         yield from workers.map_ahead(
-            render, ((pair, span.peak, *wish) for span, pair in steadied for wish in span.wanted)
+            render, ((pair, span.peak, *wish) for span, pair in refined for wish in span.wanted)
         )
 
 

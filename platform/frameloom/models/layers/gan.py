@@ -11,21 +11,23 @@ from ..tensors import exact, full_precision
 DRIFT, PENALTY = 0.001, 10
 
 
-class Rivals(NamedTuple):
+class GanLosses(NamedTuple):
     generator: Tensor
     critic: Tensor
 
 
-def least_squares(fake: Tensor, real: Tensor) -> Rivals:
+def least_squares(fake: Tensor, real: Tensor) -> GanLosses:
     """From the critic's verdicts."""
-    return Rivals((1 - fake).square().mean(), ((1 - real).square() + fake.square()).mean())
+    return GanLosses((1 - fake).square().mean(), ((1 - real).square() + fake.square()).mean())
 
 
-def wasserstein(critic: Callable[[Tensor], Tensor], made: Tensor, truth: Tensor, shares: Tensor) -> Rivals:
+def wasserstein(critic: Callable[[Tensor], Tensor], made: Tensor, truth: Tensor, shares: Tensor) -> GanLosses:
     """With a gradient penalty at pictures that are `shares` true. Three passes, so that batch norm keeps them apart."""
     fake, real = exact(critic(made)).mean(), exact(critic(truth))
     mixed = torch.lerp(exact(made.detach()), truth, shares.view(-1, 1, 1, 1).to(truth.dtype))
-    return Rivals(-fake, fake - real.mean() + DRIFT * real.square().mean() + PENALTY * gradient_penalty(critic, mixed))
+    return GanLosses(
+        -fake, fake - real.mean() + DRIFT * real.square().mean() + PENALTY * gradient_penalty(critic, mixed)
+    )
 
 
 def gradient_penalty(critic: Callable[[Tensor], Tensor], pictures: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ class TeamBatchNorm(nn.BatchNorm2d):
         exact = features.to(self.weight.dtype)
         variance, mean = (moment.double() for moment in torch.var_mean(exact, (0, 2, 3), correction=0))
         sums = torch.stack([torch.ones_like(mean), mean, variance + mean.square()]) * (exact.numel() // len(mean))
-        count, total, squares = _AddUp.apply(sums)
+        count, total, squares = _AllReduce.apply(sums)
         mean, variance = (total / count).to(exact.dtype), (squares / count - (total / count).square()).to(exact.dtype)
         with torch.no_grad():
             self.running_mean.lerp_(mean, self.momentum)
@@ -24,7 +24,7 @@ class TeamBatchNorm(nn.BatchNorm2d):
         return torch.addcmul((self.bias - mean * gain)[:, None, None], exact, gain[:, None, None]).to(features.dtype)
 
 
-class _AddUp(torch.autograd.Function):
+class _AllReduce(torch.autograd.Function):
     """A sum over workers. Every worker's loss depends on it, so its gradient is a sum over workers too."""
 
     @staticmethod
@@ -34,4 +34,4 @@ class _AddUp(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: object, *gradients: Tensor) -> Tensor:
-        return _AddUp.apply(gradients[0])  # differentiable in turn, for a gradient penalty
+        return _AllReduce.apply(gradients[0])  # differentiable in turn, for a gradient penalty

@@ -20,7 +20,7 @@ def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
     return nn.Sequential(*_normed(inputs, outputs, 1, stride) if inputs != outputs else ())
 
 
-class Block(nn.Module):
+class BasicBlock(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = _normed(inputs, width, 3, width // inputs)
@@ -58,7 +58,7 @@ class ResNet(nn.Module):
 class ResNet18(ResNet):
     def __init__(self) -> None:
         widths = (64, 128, 256, 512)
-        super().__init__(64, [nn.Sequential(Block(max(64, w // 2), w), Block(w, w)) for w in widths])
+        super().__init__(64, [nn.Sequential(BasicBlock(max(64, w // 2), w), BasicBlock(w, w)) for w in widths])
 
     def embed(self, pictures: Tensor, side: int = SIDE) -> Tensor:
         """N×3×H×W in [0, 1] to N×512."""

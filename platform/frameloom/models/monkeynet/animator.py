@@ -14,7 +14,7 @@ from .keypoints import Keypoints, render
 from .network import Critic, DenseMotion, Detector, Generator, Motion
 
 
-class Source(NamedTuple):
+class EncodedSource(NamedTuple):
     """All that is computed once for each source picture."""
 
     levels: list[Tensor]
@@ -22,7 +22,7 @@ class Source(NamedTuple):
     maps: Tensor
 
 
-class Frames(NamedTuple):
+class GeneratedFrames(NamedTuple):
     pictures: Tensor
     warped: Tensor
     motion: Motion
@@ -37,11 +37,11 @@ class Animator(nn.Module):
         if settings.critic_blocks:
             self.critic = Critic(settings)
 
-    def source(self, pictures: Tensor, points: Keypoints) -> Source:
+    def source(self, pictures: Tensor, points: Keypoints) -> EncodedSource:
         maps = render(points, self.settings.motion_size, self.settings.map_divisor)
-        return Source(self.generator.encoder(pictures), points, maps)
+        return EncodedSource(self.generator.encoder(pictures), points, maps)
 
-    def frames(self, source: Source, driving: Keypoints) -> Frames:
+    def frames(self, source: EncodedSource, driving: Keypoints) -> GeneratedFrames:
         """`driving` has T rows for each source."""
         each = len(driving.mean) // len(source.maps)
         maps = render(driving, self.settings.motion_size, self.settings.map_divisor)
@@ -49,7 +49,7 @@ class Animator(nn.Module):
         changes = changes.movedim(-1, 1)
         motion = self.motion(source.levels[0], source.points.repeated(each).mean - driving.mean, changes)
         pictures, warped = self.generator(source.levels, motion.flow, changes)
-        return Frames(pictures, warped, motion, maps)
+        return GeneratedFrames(pictures, warped, motion, maps)
 
     def pair_losses(self, pairs: Tensor) -> Losses:
         """One pass serves both sides: the trainer differentiates each objective for its own parts only."""

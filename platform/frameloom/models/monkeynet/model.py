@@ -16,10 +16,10 @@ from ..layers.resnet import ResNet18
 from ..spec import Protocol
 from ..tensors import autocast, to_uint8
 from . import drawing, scoring
-from .animator import Animator, Frames, Source
+from .animator import Animator, EncodedSource, GeneratedFrames
 from .config import PREDICTOR, VALIDATION, MonkeyNetConfig
 from .keypoints import Keypoints
-from .predictor import Predictor
+from .predictor import KeypointPredictor
 from .task import Animate
 from .transfer import Transfer
 
@@ -34,7 +34,7 @@ class MonkeyNet(VideoModel, Animator):
         super().__init__(config)
         self.add_modules(config.model)
         self.size = config.model.size
-        self.predictor = Predictor(
+        self.predictor = KeypointPredictor(
             config.model.keypoints, config.model.predictor_width, from_first=config.model.from_warp
         )
 
@@ -48,7 +48,7 @@ class MonkeyNet(VideoModel, Animator):
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         config, length, thorough = self.config, clips.shape[1], protocol.name != VALIDATION
-        points, source = self._study(clips)
+        points, source = self._encode_clips(clips)
         made = {
             "model": self.frames(source, points).pictures.view_as(clips),
             "repeat": clips[:, :1].expand_as(clips),
@@ -74,7 +74,7 @@ class MonkeyNet(VideoModel, Animator):
         return scoring.pool(features)
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
-        points, source = self._study(clips)
+        points, source = self._encode_clips(clips)
         made, length = self.frames(source, points), clips.shape[1]
         # Each clip also drives the first frame of the next one.
         stills = Keypoints(*(part.roll(-1, 0) for part in source.points))
@@ -121,11 +121,11 @@ class MonkeyNet(VideoModel, Animator):
     def _at_once(self) -> int:
         return max(1, PIXELS_AT_ONCE * (16 if self.device.type == "cuda" else 1) // self.size**2)
 
-    def _study(self, clips: Tensor) -> tuple[Keypoints, Source]:
+    def _encode_clips(self, clips: Tensor) -> tuple[Keypoints, EncodedSource]:
         points = self.detector(clips.flatten(0, 1))
         return points, self.source(clips[:, 0], points.rows(slice(None, None, clips.shape[1])))
 
-    def _future(self, source: Source, frames: int) -> Keypoints:
+    def _future(self, source: EncodedSource, frames: int) -> Keypoints:
         return self.predictor.future(source.points, frames, hold_covariance=self.settings.hold_covariance)
 
     def _detected(self, driver: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Keypoints]]:
@@ -135,7 +135,7 @@ class MonkeyNet(VideoModel, Animator):
                 points = self.detector(pictures := torch.cat(batch))
             yield pictures, points
 
-    def _predicted(self, source: Source, frames: int | None) -> Iterator[tuple[Tensor, Keypoints]]:
+    def _predicted(self, source: EncodedSource, frames: int | None) -> Iterator[tuple[Tensor, Keypoints]]:
         if not self.config.predictor.share:
             raise UserError("This model was trained without its keypoint predictor, so it needs a driver.")
         if (frames := frames or self.config.predictor.frames) > MAX_PREDICTED_FRAMES:
@@ -145,7 +145,7 @@ class MonkeyNet(VideoModel, Animator):
             points = future.rows(slice(start, start + self._at_once))
             yield source.levels[0].expand(len(points.mean), -1, -1, -1), points
 
-    def _panels(self, shown: Tensor, seen: Keypoints, made: Frames, driving: Keypoints) -> Tensor:
+    def _panels(self, shown: Tensor, seen: Keypoints, made: GeneratedFrames, driving: Keypoints) -> Tensor:
         panels = [
             made.pictures,
             drawing.with_keypoints(shown, seen),

@@ -14,7 +14,7 @@ from ..layers.warp import grid_sample
 from ..tensors import full_precision
 from .config import MonkeyNetModelConfig
 from .keypoints import Keypoints, from_logits, pixel_grid, symmetric, with_floor
-from .unet import Decoder, Encoder, UNet, widths_of
+from .unet import UNet, UNetDecoder, UNetEncoder, widths_of
 
 
 def warp(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
@@ -89,7 +89,7 @@ class DenseMotion(nn.Module):
         return Motion(flow.movedim(-1, 1), masks.movedim(-1, 1))
 
 
-class Residual(nn.Sequential):
+class ResidualBlock(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__()
         for _ in range(2):
@@ -104,9 +104,9 @@ class Generator(nn.Module):
         super().__init__()
         self.settings = settings
         widths = widths_of(settings.width, settings.max_width, settings.depth)
-        self.encoder = Encoder(3, widths)
-        self.decoder = Decoder(3, widths, settings.keypoints * settings.generator_maps)
-        self.refine = nn.Sequential(*(Residual(self.decoder.outputs) for _ in range(settings.residual_blocks)))
+        self.encoder = UNetEncoder(3, widths)
+        self.decoder = UNetDecoder(3, widths, settings.keypoints * settings.generator_maps)
+        self.refine = nn.Sequential(*(ResidualBlock(self.decoder.outputs) for _ in range(settings.residual_blocks)))
         self.head = nn.Conv2d(self.decoder.outputs, 3 + settings.from_warp, 1)
 
     def forward(self, levels: list[Tensor], flow: Tensor, changes: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from ..tensors import full_precision
 from .keypoints import Keypoints
 
 
-class Predictor(nn.Module):
+class KeypointPredictor(nn.Module):
     def __init__(self, keypoints: int, width: int, *, from_first: bool) -> None:
         """`from_first` predicts the change from the first frame, which a short run learns far sooner."""
         super().__init__()

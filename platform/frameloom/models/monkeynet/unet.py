@@ -14,7 +14,7 @@ def widths_of(base: int, cap: int, depth: int) -> list[int]:
     return [min(cap, base * 2**level) for level in range(depth + 1)]
 
 
-class Encoder(nn.Module):
+class UNetEncoder(nn.Module):
     def __init__(self, inputs: int, widths: list[int]) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(
@@ -30,7 +30,7 @@ class Encoder(nn.Module):
         return levels
 
 
-class Up(nn.Module):
+class UpBlock(nn.Module):
     """Nearest doubling and then a 3×3 convolution, which equal one transposed 4×4 convolution at 4/9 of the cost."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -49,14 +49,15 @@ class Up(nn.Module):
         return self.norm(features).relu_()
 
 
-class Decoder(nn.Module):
+class UNetDecoder(nn.Module):
     """Every level that it is given carries `extra` more channels than the encoder made."""
 
     def __init__(self, inputs: int, widths: list[int], extra: int = 0) -> None:
         super().__init__()
         depth = len(widths) - 1
         self.blocks = nn.ModuleList(
-            Up(widths[level] * (1 if level == depth else 2) + extra, widths[level - 1]) for level in range(depth, 0, -1)
+            UpBlock(widths[level] * (1 if level == depth else 2) + extra, widths[level - 1])
+            for level in range(depth, 0, -1)
         )
         self.outputs = widths[0] + inputs + extra
 
@@ -71,7 +72,7 @@ class Decoder(nn.Module):
 class UNet(nn.Module):
     def __init__(self, inputs: int, widths: list[int], outputs: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = Encoder(inputs, widths), Decoder(inputs, widths)
+        self.encoder, self.decoder = UNetEncoder(inputs, widths), UNetDecoder(inputs, widths)
         self.head = nn.Conv2d(self.decoder.outputs, outputs, 3, padding=1)
 
     def forward(self, pictures: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from abc import ABC, abstractmethod
 from torch import Tensor, nn
 
 
-class Encoder(nn.Module, ABC):
+class FrameEncoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         """G×B×frame to codes, G×B×code, and skip features, each G×B×…. The paper's ignore the control frames."""
 
 
-class Decoder(nn.Module, ABC):
+class FrameDecoder(nn.Module, ABC):
     @abstractmethod
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
         """The work that is the same for every step. `skips` are the start frame's, B×… each."""

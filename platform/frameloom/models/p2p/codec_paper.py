@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.norms import TeamBatchNorm
-from .codec import Decoder, Encoder, initialise
+from .codec import FrameDecoder, FrameEncoder, initialise
 
 
 def _normalise(norm: nn.Module, features: Tensor, groups: int) -> Tensor:
@@ -19,7 +19,7 @@ def _rows(maps: Tensor) -> Tensor:
     return maps.movedim(1, -1).flatten(1)
 
 
-class PaperEncoder(Encoder):
+class PaperEncoder(FrameEncoder):
     def __init__(self, channels: int, width: int, code: int) -> None:
         super().__init__()
         widths = [channels, width, 2 * width, 4 * width, 8 * width]
@@ -39,7 +39,7 @@ class PaperEncoder(Encoder):
         return _normalise(self.norms[-1], codes[..., None, None], lead[0]).tanh().reshape(*lead, -1), skips
 
 
-class PaperDecoder(Decoder):
+class PaperDecoder(FrameDecoder):
     """A transposed convolution of [features; skip] is a sum of two, and the skip's half is the same at every step."""
 
     def __init__(self, channels: int, width: int, code: int) -> None:

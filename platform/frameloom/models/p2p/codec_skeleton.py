@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from .codec import Decoder, Encoder, initialise
+from .codec import FrameDecoder, FrameEncoder, initialise
 from .config import JOINTS
 
 
-class Block(nn.Module):
+class SkeletonBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         half = inputs // 2
@@ -21,10 +21,14 @@ class Block(nn.Module):
         return self.norm(self.short(features) + self.long(features))
 
 
-class SkeletonEncoder(Encoder):
+class SkeletonEncoder(FrameEncoder):
     def __init__(self, code: int) -> None:
         super().__init__()
-        self.first, self.second, self.head = Block(3 * JOINTS, code), Block(code, code), nn.Linear(code, code)
+        self.first, self.second, self.head = (
+            SkeletonBlock(3 * JOINTS, code),
+            SkeletonBlock(code, code),
+            nn.Linear(code, code),
+        )
         self.apply(initialise)
 
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -33,10 +37,14 @@ class SkeletonEncoder(Encoder):
         return self.head(second).tanh(), [first, second]
 
 
-class SkeletonDecoder(Decoder):
+class SkeletonDecoder(FrameDecoder):
     def __init__(self, code: int) -> None:
         super().__init__()
-        self.first, self.second, self.head = Block(code, code), Block(2 * code, code), nn.Linear(2 * code, 3 * JOINTS)
+        self.first, self.second, self.head = (
+            SkeletonBlock(code, code),
+            SkeletonBlock(2 * code, code),
+            nn.Linear(2 * code, 3 * JOINTS),
+        )
         self.apply(initialise)
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:

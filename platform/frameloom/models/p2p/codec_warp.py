@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..layers.warp import grid_sample
 from ..tensors import full_precision
-from .codec import Decoder, Encoder
+from .codec import FrameDecoder, FrameEncoder
 from .config import SIZE
 
 FLOW_UNIT = 0.25  # of half the picture: 8 pixels
@@ -31,7 +31,7 @@ def _standardise(pictures: Tensor, like: Tensor) -> Tensor:
     return (pictures - mean) / spread
 
 
-class SmallEncoder(Encoder):
+class SmallEncoder(FrameEncoder):
     def __init__(self, width: int, code: int) -> None:
         super().__init__()
         self.convs = nn.Sequential(
@@ -72,7 +72,7 @@ class PairNet(nn.Module):
         return levels
 
 
-class WarpDecoder(Decoder):
+class WarpDecoder(FrameDecoder):
     def __init__(self, width: int, code: int) -> None:
         super().__init__()
         widths = [4 * width, 2 * width, width]

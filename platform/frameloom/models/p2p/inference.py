@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from ..tensors import to_device
-from .network import Network
+from .network import P2PNetwork
 from .recurrent import State, clock, sample
 
 
-def roll_out(net: Network, start: Tensor, given: Tensor, noise: Tensor, truth: Tensor | None = None) -> Tensor:
+def roll_out(net: P2PNetwork, start: Tensor, given: Tensor, noise: Tensor, truth: Tensor | None = None) -> Tensor:
     """S×B×L×frame, from B start frames and S×B×(L − 1)×latent noise. The last frame is generated, never pasted.
 
     `given` is the end frame or, for SVG, the second one. With `truth`, B×L×frame, latents come from the posterior.
@@ -50,7 +50,7 @@ def roll_out(net: Network, start: Tensor, given: Tensor, noise: Tensor, truth: T
     return torch.stack(frames, 2)
 
 
-def roll_through(net: Network, points: Tensor, lengths: list[int], noise: Tensor, *, continuous: bool) -> Tensor:
+def roll_through(net: P2PNetwork, points: Tensor, lengths: list[int], noise: Tensor, *, continuous: bool) -> Tensor:
     """S×frames×frame: one clip for each pair of neighbouring points, joined. `noise` is S×(frames − 1)×latent."""
     samples, pieces = len(noise), []
     start = points[:1]

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..contract import Losses
 from ..layers.losses import coarse_error
 from ..tensors import to_device
-from .network import Network
+from .network import P2PNetwork
 from .recurrent import clock, sample
 
 
@@ -29,7 +29,7 @@ def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
     return 0.5 * (log_p - log_q + (log_q - log_p).exp() + (mean_q - mean_p).square() * (-log_p).exp() - 1).sum(-1)
 
 
-def training_losses(net: Network, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
+def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
     """`noise` is (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last."""
     settings, count = net.settings, len(kept)
     last_given = kept[-1] if settings.descriptor else 1

@@ -18,13 +18,13 @@ from .config import JOINTS, SIZE, P2PConfig
 from .figures import draw_figures
 from .inference import roll_out, roll_through
 from .losses import kept_steps, training_losses
-from .network import Network
+from .network import P2PNetwork
 from .scoring import CLIPS_AT_ONCE, score_model
 
 MAX_FRAMES = 100_000  # over all samples: 1.2 GB of pictures
 
 
-class P2P(VideoModel, Network):
+class P2P(VideoModel, P2PNetwork):
     mean: Tensor
     unit: Tensor
 

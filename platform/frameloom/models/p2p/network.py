@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .codec import Decoder, Encoder, initialise
+from .codec import FrameDecoder, FrameEncoder, initialise
 from .codec_paper import PaperDecoder, PaperEncoder
 from .codec_skeleton import SkeletonDecoder, SkeletonEncoder
 from .codec_warp import SmallEncoder, WarpDecoder
@@ -11,11 +11,11 @@ from .config import P2PModelConfig
 from .recurrent import Recurrent, State
 
 
-class Network(nn.Module):
+class P2PNetwork(nn.Module):
     """Codes are steps×B×code, and `ticks` are rows of `recurrent.clock`."""
 
-    encoder: Encoder
-    decoder: Decoder
+    encoder: FrameEncoder
+    decoder: FrameDecoder
 
     def add_modules(self, settings: P2PModelConfig) -> None:
         self.settings = settings

@@ -11,12 +11,12 @@ from ...metrics.baselines import cross_fade
 from ...metrics.image import decibels, mse, quantise, ssim
 from ..contract import Scores
 from .inference import roll_out
-from .network import Network
+from .network import P2PNetwork
 
 CLIPS_AT_ONCE = 64
 
 
-def score_model(net: Network, truth: Tensor, noise: Tensor) -> dict[str, Scores]:
+def score_model(net: P2PNetwork, truth: Tensor, noise: Tensor) -> dict[str, Scores]:
     """`truth` is B×L×frame, and `noise` S×B×(L − 1)×latent."""
     skeleton, descriptor = net.settings.network == "skeleton", net.settings.descriptor
     first = 1 if descriptor else 2  # frames that the model is given are not scored

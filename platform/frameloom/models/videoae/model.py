@@ -16,7 +16,7 @@ from ..spec import Protocol
 from .config import CRITIC, FROZEN, SCENE, VALIDATION, VideoAEConfig
 from .scoring import score_frames
 from .viewer import Viewer
-from .voxel_scene import Encoder, critic
+from .voxel_scene import VoxelEncoder, critic
 
 
 class VideoAutoencoder(Viewer):
@@ -30,7 +30,7 @@ class VideoAutoencoder(Viewer):
     def prepare(self, training_data: Iterable[np.ndarray]) -> None:
         settings = self.config.model
         if settings.trunk:
-            if not isinstance(self.scene.encoder, Encoder):
+            if not isinstance(self.scene.encoder, VoxelEncoder):
                 raise UserError("Only the `voxels` network starts from a ResNet-50: leave --model.trunk empty.")
             load_into(self.scene.encoder.trunk, settings.trunk)
 

@@ -29,7 +29,7 @@ def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -
     return nn.Sequential(layer, nn.LeakyReLU(inplace=True))
 
 
-def silent(inputs: int, outputs: int) -> nn.Conv2d:
+def zero_init_conv(inputs: int, outputs: int) -> nn.Conv2d:
     """A last layer that starts by changing nothing."""
     layer = nn.Conv2d(inputs, outputs, 3, padding=1)
     for parameter in layer.parameters():
@@ -42,12 +42,12 @@ def composite(volumes: Tensor) -> Tensor:
     return (volumes * volumes[:, COLOURS, None].softmax(2)).sum(2)
 
 
-class Encoder(nn.Module):
+class PlaneEncoder(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.near = nn.Sequential(convolution(COLOURS, width, 2), convolution(width, 2 * width, 2))
         self.wide = nn.Sequential(*(convolution(2 * width, 2 * width, dilation=gap) for gap in (2, 4)))
-        self.head = silent(2 * width, len(NEARNESS))
+        self.head = zero_init_conv(2 * width, len(NEARNESS))
         self.head.bias = nn.Parameter(torch.tensor([2.0 * (nearness == 1) for nearness in NEARNESS]))
 
     def forward(self, pictures: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class Encoder(nn.Module):
         return torch.cat(planes, 2).contiguous().transpose(1, 2)
 
 
-class Renderer(nn.Module):
+class PlaneRenderer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.fine = convolution(CHANNELS, width, 2)
@@ -67,7 +67,7 @@ class Renderer(nn.Module):
             convolution(2 * width, 2 * width, dilation=2),
             convolution(2 * width, width),
         )
-        self.head = silent(2 * width, 4 * COLOURS)
+        self.head = zero_init_conv(2 * width, 4 * COLOURS)
 
     def forward(self, volumes: Tensor) -> Tensor:
         flat = composite(volumes)
@@ -82,7 +82,7 @@ class PlaneScene(Scene):
 
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
-        self.encoder, self.renderer = Encoder(settings.width), Renderer(settings.width)
+        self.encoder, self.renderer = PlaneEncoder(settings.width), PlaneRenderer(settings.width)
         self.trajectory = Aligner(settings.width // 2)
 
     def matrix(self, poses: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from .scene import Scene
 DEPTH = 32
 
 
-class Encoder(nn.Module):
+class VoxelEncoder(nn.Module):
     def __init__(self, width: int, blocks: tuple[int, ...]) -> None:
         super().__init__()
         self.trunk = ResNet50(width, blocks, last_stride=1)
@@ -28,7 +28,7 @@ class Encoder(nn.Module):
         return F.leaky_relu_(self.up2(F.leaky_relu_(self.up1(lifted))))
 
 
-class Trajectory(nn.Module):
+class TrajectoryEncoder(nn.Module):
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
         widths = [6, *(max(4, settings.width * quarters // 4) for quarters in (1, 2, 4, 8, 16, 16, 16))]
@@ -44,7 +44,7 @@ class Trajectory(nn.Module):
         return torch.cat([turn * self.scales[0], shift * self.scales[1]], 1)
 
 
-class Renderer(nn.Module):
+class VoxelRenderer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.refine1 = nn.Conv3d(width // 2, width, 3, padding=1)
@@ -67,8 +67,8 @@ class VoxelScene(Scene):
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
         self.channels = settings.width // 2
-        self.encoder = Encoder(settings.width, settings.blocks)
-        self.trajectory, self.renderer = Trajectory(settings), Renderer(settings.width)
+        self.encoder = VoxelEncoder(settings.width, settings.blocks)
+        self.trajectory, self.renderer = TrajectoryEncoder(settings), VoxelRenderer(settings.width)
 
     def matrix(self, poses: Tensor) -> Tensor:
         return voxels.pose_matrix(poses)

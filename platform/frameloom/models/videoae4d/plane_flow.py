@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ..layers.warp import resize, resize_motion, warp
 from ..tensors import exact
-from ..videoae.plane_scene import COLOURS, NEARNESS, composite, convolution, silent
+from ..videoae.plane_scene import COLOURS, NEARNESS, composite, convolution, zero_init_conv
 
 SHRINKS, REACH, WIDTH = (4, 2, 2), 2, 32
 CANDIDATES = (2 * REACH + 1) ** 2
@@ -19,7 +19,7 @@ class PlaneFlow(nn.Module):
             nn.Sequential(
                 convolution(CANDIDATES + 2 * COLOURS + 4, WIDTH),
                 convolution(WIDTH, WIDTH, dilation=2),
-                silent(WIDTH, 2),
+                zero_init_conv(WIDTH, 2),
             )
             for _ in SHRINKS
         )
@@ -32,14 +32,14 @@ class PlaneFlow(nn.Module):
         for shrink, level in zip(SHRINKS, self.levels, strict=True):
             motion = resize_motion(motion, (side // shrink,) * 2)
             with torch.no_grad():
-                evidence = _evidence(warp(a, resize_motion(motion, (side, side))), z, shrink)
-            features = torch.cat([evidence, motion], 1).contiguous(memory_format=torch.channels_last)
+                matching = _matching_features(warp(a, resize_motion(motion, (side, side))), z, shrink)
+            features = torch.cat([matching, motion], 1).contiguous(memory_format=torch.channels_last)
             motion = motion + exact(level(features.to(source.dtype)))
         flow = resize(motion * (2 / motion.shape[-1]), (side, side)).movedim(1, -1)
         return F.pad(flow, (0, 1))[:, None].expand(-1, len(NEARNESS), -1, -1, -1)
 
 
-def _evidence(source: Tensor, target: Tensor, shrink: int) -> Tensor:
+def _matching_features(source: Tensor, target: Tensor, shrink: int) -> Tensor:
     """How well each nearby shift fits, the best guess among them, and the pictures."""
     source, target = F.avg_pool2d(source, shrink), F.avg_pool2d(target, shrink)
     side, span = source.shape[-1], 2 * REACH + 1
@@ -55,7 +55,7 @@ def _evidence(source: Tensor, target: Tensor, shrink: int) -> Tensor:
 class PlaneCorrection(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.Sequential(convolution(4 * (COLOURS + 2), WIDTH), silent(WIDTH, 4 * COLOURS))
+        self.layers = nn.Sequential(convolution(4 * (COLOURS + 2), WIDTH), zero_init_conv(WIDTH, 4 * COLOURS))
 
     def forward(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """Changes the colours of all planes alike."""

@@ -14,7 +14,7 @@ from ...layers.hub import read_weights
 from ...layers.warp import resize, resize_motion, warp
 from ..config import PaperConfig
 from ..interpolator import Interpolator, Planes
-from .motion import Features, MotionNetwork
+from .motion import MotionNetwork, PyramidLevel
 from .synthesis import FilterNetwork, candidate_points
 
 MOTION_PIXELS = 1280 * 720
@@ -22,16 +22,16 @@ MOTION_PIXELS = 1280 * 720
 
 
 @dataclass(frozen=True)
-class Frame:
+class PaperFrame:
     source: Tensor
     """The picture, with its context map behind it."""
-    pyramid: list[Features]
+    pyramid: list[PyramidLevel]
 
 
 @dataclass(frozen=True)
-class Pair:
-    first: Frame
-    last: Frame
+class PaperPair:
+    first: PaperFrame
+    last: PaperFrame
     forward: Tensor
     backward: Tensor
 
@@ -40,7 +40,7 @@ def charbonnier(error: Tensor) -> Tensor:
     return (error.square() + 1e-12).sqrt().mean()
 
 
-class PaperModel(Interpolator[Frame, Pair]):
+class PaperModel(Interpolator[PaperFrame, PaperPair]):
     config: PaperConfig
 
     def __init__(self, config: PaperConfig) -> None:
@@ -56,20 +56,20 @@ class PaperModel(Interpolator[Frame, Pair]):
             weights = read_weights(source, {"conv1.weight": tuple(self.context.weight.shape)})
             self.context.load_state_dict({"weight": weights["conv1.weight"]})
 
-    def study(self, planes: Planes) -> Frame:
+    def encode_frame(self, planes: Planes) -> PaperFrame:
         (rgb,) = planes
         maps = [rgb] if self.context is None else [rgb, self.context(rgb).relu_().float()]
         source = torch.cat(maps, dim=1).contiguous(memory_format=torch.channels_last)
-        return Frame(source, self.motion.pyramid(self._fitted(rgb)))
+        return PaperFrame(source, self.motion.pyramid(self._fitted(rgb)))
 
-    def relate(self, first: Frame, last: Frame) -> Pair:
-        return Pair(first, last, 2 * self.bilateral(first, last, 0.0), -2 * self.bilateral(first, last, 1.0))
+    def estimate_motion(self, first: PaperFrame, last: PaperFrame) -> PaperPair:
+        return PaperPair(first, last, 2 * self.bilateral(first, last, 0.0), -2 * self.bilateral(first, last, 1.0))
 
-    def render(self, pair: Pair, t: float) -> Planes:
+    def render(self, pair: PaperPair, t: float) -> Planes:
         points = candidate_points(pair.forward, pair.backward, self.bilateral(pair.first, pair.last, t), t)
         return (self.filter(pair.first.source, pair.last.source, points),)
 
-    def bilateral(self, first: Frame, last: Frame, t: float) -> Tensor:
+    def bilateral(self, first: PaperFrame, last: PaperFrame, t: float) -> Tensor:
         """B_t, at the frames' own size."""
         return resize_motion(self.motion(first.pyramid, last.pyramid, t)[0], first.source.shape[-2:])
 

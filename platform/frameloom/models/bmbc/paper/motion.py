@@ -14,7 +14,7 @@ SLOPE = 0.1
 
 
 @dataclass(frozen=True)
-class Features:
+class PyramidLevel:
     """One level of one frame."""
 
     plain: Tensor
@@ -29,7 +29,7 @@ def _joined(*maps: Tensor) -> Tensor:
     return torch.cat([part.contiguous(memory_format=torch.channels_last) for part in maps], dim=1)
 
 
-class Decoder(nn.Module):
+class MotionDecoder(nn.Module):
     def __init__(self, inputs: int, widths: tuple[int, ...], *, hands_down: bool) -> None:
         super().__init__()
         self.dense = nn.ModuleList(_layer(inputs + sum(widths[:i]), width) for i, width in enumerate(widths))
@@ -61,7 +61,9 @@ class MotionNetwork(nn.Module):
         )
         coarsest = len(config.radii) - 1
         decoders = [
-            Decoder((2 * radius + 1) ** 2 + (0 if i == coarsest else 2 * width + 4), config.dense, hands_down=i > 0)
+            MotionDecoder(
+                (2 * radius + 1) ** 2 + (0 if i == coarsest else 2 * width + 4), config.dense, hands_down=i > 0
+            )
             for i, (radius, width) in enumerate(zip(config.radii, config.widths[1:], strict=True))
         ]
         self.decoders = nn.ModuleList(decoders)
@@ -82,19 +84,19 @@ class MotionNetwork(nn.Module):
             for decoder in decoders[1:]:
                 decoder.up_motion.weight.data.copy_(torch.eye(2)[..., None, None] * taps.outer(taps))
 
-    def pyramid(self, frames: Tensor) -> list[Features]:
+    def pyramid(self, frames: Tensor) -> list[PyramidLevel]:
         """From the second level on. Sides must be multiples of `config.multiple`."""
         x = ((frames - 0.5) * 4 if self.quick_start else frames).contiguous(memory_format=torch.channels_last)
         maps = [x := level(x) for level in self.levels]
-        return [Features(plain, normalise(plain)) for plain in maps[1:]]
+        return [PyramidLevel(plain, normalise(plain)) for plain in maps[1:]]
 
-    def forward(self, first: list[Features], last: list[Features], t: float) -> list[Tensor]:
+    def forward(self, first: list[PyramidLevel], last: list[PyramidLevel], t: float) -> list[Tensor]:
         """B_t at every level, finest first, each in its own pixels."""
         fields: list[Tensor] = []
         handed: tuple[Tensor, ...] = ()
         for i in reversed(range(len(self.decoders))):
             a, b, decoder, scale = first[i], last[i], self.decoders[i], self.config.unit / 2 ** (i + 1)
-            assert isinstance(decoder, Decoder)
+            assert isinstance(decoder, MotionDecoder)
             motion = scale * handed[0] if handed else torch.zeros_like(a.normalised[:, :2])
             inputs = [F.leaky_relu(cost_volume(a.normalised, b.normalised, motion, t, self.config.radii[i]), SLOPE)]
             if handed:

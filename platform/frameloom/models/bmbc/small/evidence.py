@@ -23,7 +23,7 @@ NOISE = 0.002
 
 
 @dataclass(frozen=True)
-class View:
+class LumaLevel:
     """One frame at one level. Its sides are multiples of `CELL`."""
 
     luma: Tensor
@@ -31,13 +31,13 @@ class View:
     """At half the size: luma, and the strength of its edges."""
 
     @classmethod
-    def of(cls, luma: Tensor) -> "View":
+    def of(cls, luma: Tensor) -> "LumaLevel":
         across, down = _gradients(luma)
         return cls(luma, halve(torch.cat([luma, across.abs_().add_(down.abs_())], dim=1)))
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MatchingFeatures:
     features: Tensor
     pixels: Tensor
     """Difference and detail of the two aligned frames, at the level's full size."""
@@ -45,9 +45,9 @@ class Evidence:
     """The inverse of the local contrast."""
     proposals: Tensor
     """B×proposals×2×h×w: jumps to other motions. They are rest, the four neighbours' and the search's."""
-    handicaps: Tensor
+    cost_deltas: Tensor
     """How much worse than the present motion each proposal looks."""
-    nudges: Tensor
+    lk_steps: Tensor
     """B×2×2×h×w: Lucas-Kanade steps, for a small window and a large one."""
 
 
@@ -64,7 +64,7 @@ def blur(maps: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def gather(first: View, last: View, motion: Tensor) -> Evidence:
+def matching_features(first: LumaLevel, last: LumaLevel, motion: Tensor) -> MatchingFeatures:
     """`motion` is the present estimate, one vector for each cell."""
     dense = resize(motion, first.luma.shape[-2:])
     early, late = warp(first.luma, dense, -1), warp(last.luma, dense)
@@ -81,14 +81,14 @@ def gather(first: View, last: View, motion: Tensor) -> Evidence:
     coarse = halve(dense)
     found = _search(warp(first.outline, coarse, -0.5), warp(last.outline, coarse, 0.5))
     options = torch.stack([motion, torch.zeros_like(motion), *neighbours, motion + found], dim=1)
-    mismatch, edges, imbalance = _try_out(first, last, options)
+    mismatch, edges, imbalance = _match_costs(first, last, options)
     mismatch, edges = mismatch[:, 1:] - mismatch[:, :1], edges[:, 1:] - edges[:, :1]
     proposals = options[:, 1:] - options[:, :1]
 
     across, down = _gradients(total * 0.5)
     pairs = (across, across), (down, down), (across, down), (across, difference), (down, difference), (difference,) * 2
     moments = torch.cat([_cells(u * v) for u, v in pairs], dim=1)
-    nudges = torch.stack([_lucas_kanade(moments), _lucas_kanade(blur(moments))], dim=1)
+    lk_steps = torch.stack([_lucas_kanade(moments), _lucas_kanade(blur(moments))], dim=1)
     xx, yy, xy, _, _, tt = moments.split(1, dim=1)
     contrast = xx + yy + 1e-5
 
@@ -99,19 +99,19 @@ def gather(first: View, last: View, motion: Tensor) -> Evidence:
         edges,
         imbalance,
         (proposals / (1 + proposals.abs() / 2)).flatten(1, 2),
-        2 * nudges.flatten(1, 2),
+        2 * lk_steps.flatten(1, 2),
         (xx - yy) / contrast,
         2 * xy / contrast,
         contrast.log() / 4 + 1.5,
         _leaves_picture(motion),
     ]
-    return Evidence(
+    return MatchingFeatures(
         torch.cat(features, dim=1).contiguous(memory_format=torch.channels_last),
         torch.stack([difference[:, 0], (total - blur(total))[:, 0]], dim=-1).movedim(-1, 1),
         (contrast + tt + 1e-4).rsqrt(),
         proposals,
         blur(mismatch - 0.6 * edges),
-        nudges,
+        lk_steps,
     )
 
 
@@ -144,7 +144,7 @@ def _search(early: Tensor, late: Tensor) -> Tensor:
     return jumps[volume.movedim(1, -1).min(-1).indices].movedim(-1, 1)
 
 
-def _try_out(first: View, last: View, options: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _match_costs(first: LumaLevel, last: LumaLevel, options: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Logarithms for B×K×2×h×w motions: mismatch, matched edge strength, and the first option's imbalance of edges."""
     count, (height, width), device = options.shape[1], options.shape[-2:], options.device
     # Each cell is judged by its four pixels of the outline, which here lie along an axis of their own.

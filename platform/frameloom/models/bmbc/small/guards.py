@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...layers.warp import resize, vector, warp
-from .evidence import View, blur
+from .evidence import LumaLevel, blur
 from .level import Fields
 
 DOUBTED, TRUSTED = 0.4, 0.65
@@ -24,11 +24,11 @@ class Neighbour:
 
     direction: int
     motion: Tensor
-    frame: View
+    frame: LumaLevel
     """Its frame that the two do not share."""
 
 
-def equally_exposed(first: list[View], last: list[View]) -> tuple[list[tuple[View, View]], Tensor]:
+def equally_exposed(first: list[LumaLevel], last: list[LumaLevel]) -> tuple[list[tuple[LumaLevel, LumaLevel]], Tensor]:
     """Two pyramids, level by level, with one brightness and contrast if that clearly brings them closer; and if so."""
     lumas = torch.cat([first[-1].outline[:, :1], last[-1].outline[:, :1]], dim=1)
     means = _mean(lumas)
@@ -37,15 +37,15 @@ def equally_exposed(first: list[View], last: list[View]) -> tuple[list[tuple[Vie
     offsets = 0.5 - gains * means
     fades = _mean((lumas * gains + offsets).diff(dim=1).abs()) < 0.9 * _mean(lumas.diff(dim=1).abs())
 
-    def exposed(pyramid: list[View], which: int) -> list[View]:
+    def exposed(pyramid: list[LumaLevel], which: int) -> list[LumaLevel]:
         gain, offset = gains[:, which, None].where(fades, 1), offsets[:, which, None].where(fades, 0)
         luma_only = offset * vector(1, 0, offset.device)
-        return [View((view.luma * gain).add_(offset), (view.outline * gain).add_(luma_only)) for view in pyramid]
+        return [LumaLevel((view.luma * gain).add_(offset), (view.outline * gain).add_(luma_only)) for view in pyramid]
 
     return list(zip(exposed(first, 0), exposed(last, 1), strict=True)), fades
 
 
-def guarded(fields: Fields, first: View, last: View, fades: Tensor) -> Fields:
+def guarded(fields: Fields, first: LumaLevel, last: LumaLevel, fades: Tensor) -> Fields:
     """Exactly a plain blend, unless the motion explains most of the change in the whole picture or in a region."""
     a, b = first.outline[:, :1], last.outline[:, :1]
     change, left = (blur(d).square_() for d in (a - b, warp(a, fields.motion, -1) - warp(b, fields.motion)))
@@ -61,7 +61,7 @@ def guarded(fields: Fields, first: View, last: View, fades: Tensor) -> Fields:
     return _trusted(replace(fields, controls=controls), trust)
 
 
-def in_sequence(fields: Fields, first: View, last: View, neighbours: list[Neighbour]) -> Fields:
+def in_sequence(fields: Fields, first: LumaLevel, last: LumaLevel, neighbours: list[Neighbour]) -> Fields:
     """`fields`, with paths bent by their acceleration, and trusted only as far as the neighbours bear them out."""
     motion, a, b = fields.motion, first.outline[:, :1], last.outline[:, :1]
     onwards = [warp(other.motion, motion, 2 * other.direction) for other in neighbours]

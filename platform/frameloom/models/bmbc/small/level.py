@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ...layers.warp import resize, resize_motion, warp
 from ...tensors import full_precision
 from ..config import SmallNet
-from .evidence import CELL, NUM_FEATURES, NUM_PROPOSALS, View, blur, gather
+from .evidence import CELL, NUM_FEATURES, NUM_PROPOSALS, LumaLevel, blur, matching_features
 
 SLOPE = 0.1
 
@@ -35,7 +35,7 @@ class Fields:
         return Fields(motion, warp(self.bend, motion, 1 - 2 * t), warp(self.controls, motion, 1 - 2 * t))
 
 
-class Level(nn.Module):
+class LevelNetwork(nn.Module):
     def __init__(self, config: SmallNet) -> None:
         super().__init__()
         width = config.width
@@ -48,23 +48,23 @@ class Level(nn.Module):
         for parameter in self.head.parameters():  # so that it starts as a classical optical flow
             nn.init.zeros_(parameter)
 
-    def forward(self, first: View, last: View, coarser: Fields | None) -> Fields:
+    def forward(self, first: LumaLevel, last: LumaLevel, coarser: Fields | None) -> Fields:
         height, width = first.luma.shape[-2:]
         cells = (height // CELL, width // CELL)
         with full_precision(first.luma.device):
             # No gradient goes to the coarser level: each learns from its own loss.
             guess = coarser.motion.detach() if coarser else first.luma.new_zeros(len(first.luma), 2, *cells)
             motion = CELL * resize_motion(guess, cells)
-            evidence = gather(first, last, motion)
+            matching = matching_features(first, last, motion)
 
-        x = torch.addcmul(self.features(evidence.features), self.pixels(evidence.pixels), evidence.gain)
+        x = torch.addcmul(self.features(matching.features), self.pixels(matching.pixels), matching.gain)
         for layer in self.body:
             x = x + layer(F.leaky_relu(x, SLOPE))
         votes, gains, fine = self.head(F.leaky_relu(x, SLOPE)).float().contiguous().split(self.splits, dim=1)
 
-        choice = F.pad(2 * votes - 2 - 3 * evidence.handicaps, (0, 0, 0, 0, 1, 0)).softmax(1)
-        nudge = evidence.nudges[:, 0] * gains[:, :1] + evidence.nudges[:, 1] * (gains[:, 1:] + 0.7)
-        motion = motion + choice[:, :1] * nudge + (choice[:, 1:, None] * evidence.proposals).sum(1)
+        choice = F.pad(2 * votes - 2 - 3 * matching.cost_deltas, (0, 0, 0, 0, 1, 0)).softmax(1)
+        lk_step = matching.lk_steps[:, 0] * gains[:, :1] + matching.lk_steps[:, 1] * (gains[:, 1:] + 0.7)
+        motion = motion + choice[:, :1] * lk_step + (choice[:, 1:, None] * matching.proposals).sum(1)
         step, bend, share, plain, soften = F.pixel_shuffle(fine, 2).split([2, 2, 1, 1, 1], dim=1)
         return Fields(
             resize(motion / 2, step.shape[-2:]) + step / 4,
@@ -73,7 +73,7 @@ class Level(nn.Module):
         )
 
 
-def paint(first: Tensor, last: Tensor, fields: Fields, t: float = 0.5) -> Tensor:
+def synthesise(first: Tensor, last: Tensor, fields: Fields, t: float = 0.5) -> Tensor:
     """The picture at time `t`, from planes of any size and meaning."""
     size, midway = first.shape[-2:], 4 * t * (1 - t)
     share, plain, soften = fields.controls.split(1, dim=1)

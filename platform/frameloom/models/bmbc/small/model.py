@@ -11,9 +11,9 @@ from ...contract import Draws, Losses
 from ...layers.warp import resize, resize_motion
 from ..config import SmallConfig
 from ..interpolator import Interpolator, Planes
-from .evidence import CELL, View
+from .evidence import CELL, LumaLevel
 from .guards import Neighbour, equally_exposed, guarded, in_sequence
-from .level import Fields, Level, paint
+from .level import Fields, LevelNetwork, synthesise
 from .scenes import layered_scenes
 
 MOTION_PIXELS = 180_000
@@ -23,15 +23,15 @@ COARSEST_SIDE = 12
 
 
 @dataclass(frozen=True)
-class Frame:
+class SmallFrame:
     planes: Planes
-    pyramid: list[View]
+    pyramid: list[LumaLevel]
 
 
 @dataclass(frozen=True)
-class Pair:
-    first: Frame
-    last: Frame
+class SmallPair:
+    first: SmallFrame
+    last: SmallFrame
     fields: Fields
 
 
@@ -47,31 +47,31 @@ def pyramid(luma: Tensor) -> list[Tensor]:
     return levels
 
 
-def _batched(pyramids: list[list[View]]) -> list[View]:
+def _batched(pyramids: list[list[LumaLevel]]) -> list[LumaLevel]:
     levels = zip(*pyramids, strict=True)
-    return [View(torch.cat([v.luma for v in views]), torch.cat([v.outline for v in views])) for views in levels]
+    return [LumaLevel(torch.cat([v.luma for v in views]), torch.cat([v.outline for v in views])) for views in levels]
 
 
-class SmallModel(Interpolator[Frame, Pair]):
+class SmallModel(Interpolator[SmallFrame, SmallPair]):
     config: SmallConfig
     takes_yuv = True
     is_light = True
 
     def __init__(self, config: SmallConfig) -> None:
         super().__init__(config)
-        self.level = Level(config.model)
+        self.level = LevelNetwork(config.model)
 
-    def study(self, planes: Planes) -> Frame:
+    def encode_frame(self, planes: Planes) -> SmallFrame:
         planes = tuple(plane.contiguous() for plane in planes)
         luma = planes[0]
         if luma.shape[1] == 3:
             luma = (0.299 * luma[:, :1]).add_(luma[:, 1:2], alpha=0.587).add_(luma[:, 2:], alpha=0.114)
-        return Frame(planes, [View.of(level) for level in pyramid(luma)])
+        return SmallFrame(planes, [LumaLevel.of(level) for level in pyramid(luma)])
 
-    def relate(self, first: Frame, last: Frame) -> Pair:
-        return self.relate_many([(first, last)])[0]
+    def estimate_motion(self, first: SmallFrame, last: SmallFrame) -> SmallPair:
+        return self.estimate_motions([(first, last)])[0]
 
-    def relate_many(self, pairs: Sequence[tuple[Frame, Frame]]) -> list[Pair]:
+    def estimate_motions(self, pairs: Sequence[tuple[SmallFrame, SmallFrame]]) -> list[SmallPair]:
         """As one batch, because most of the work is thousands of operations on small maps."""
         firsts, lasts = ([frame.pyramid for frame in side] for side in zip(*pairs, strict=True))
         views, fades = equally_exposed(_batched(firsts), _batched(lasts))
@@ -83,18 +83,18 @@ class SmallModel(Interpolator[Frame, Pair]):
         assert fields
         fields = guarded(fields, *views[-1], fades)
         parts = (part.chunk(len(pairs)) for part in (fields.motion, fields.bend, fields.controls))
-        return [Pair(first, last, Fields(*own)) for (first, last), *own in zip(pairs, *parts, strict=True)]
+        return [SmallPair(first, last, Fields(*own)) for (first, last), *own in zip(pairs, *parts, strict=True)]
 
-    def steady(self, before: Pair | None, pair: Pair, after: Pair | None) -> Pair:
+    def refine_motion(self, before: SmallPair | None, pair: SmallPair, after: SmallPair | None) -> SmallPair:
         neighbours = [Neighbour(-1, before.fields.motion, before.first.pyramid[-1])] if before else []
         neighbours += [Neighbour(1, after.fields.motion, after.last.pyramid[-1])] if after else []
         if not neighbours:
             return pair
         return replace(pair, fields=in_sequence(pair.fields, pair.first.pyramid[-1], pair.last.pyramid[-1], neighbours))
 
-    def render(self, pair: Pair, t: float) -> Planes:
+    def render(self, pair: SmallPair, t: float) -> Planes:
         fields = pair.fields.at(t)
-        return tuple(paint(a, b, fields, t) for a, b in zip(pair.first.planes, pair.last.planes, strict=True))
+        return tuple(synthesise(a, b, fields, t) for a, b in zip(pair.first.planes, pair.last.planes, strict=True))
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         """Each clip counts twice: as it is, in a random grey, and as the material of a made-up scene."""
@@ -105,9 +105,9 @@ class SmallModel(Interpolator[Frame, Pair]):
         fields, picture_loss, motion_loss = None, real.new_zeros(()), real.new_zeros(())
         for triplets in pyramid(torch.cat([real, scenes])):
             first, middle, last = triplets.split(1, dim=1)
-            fields = self.level(View.of(first), View.of(last), fields)
+            fields = self.level(LumaLevel.of(first), LumaLevel.of(last), fields)
             # The root of each sample's mean square lies between PSNR, which favours still samples, and plain MSE.
-            errors = ((paint(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt()
+            errors = ((synthesise(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt()
             error = (errors[:count].mean() + settings.scene_weight * errors[count:].mean()) / 2
             miss = 2 * (fields.motion[count:] - resize_motion(true_motion, fields.motion.shape[-2:]))
             picture_loss = settings.coarse_weight * picture_loss + error
