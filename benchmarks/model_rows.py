@@ -13,7 +13,7 @@ from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.layers.vgg import VGG16
 from frameloom.models.p2p import model as p2p
-from frameloom.models.p2p.inference import roll_out
+from frameloom.models.p2p.network import roll_out
 from frameloom.models.tensors import autocast, place
 from frameloom.training.trainer import Trainer, new_model
 

@@ -15,7 +15,7 @@ from frameloom.errors import UserError
 from frameloom.storage.files import open_url
 from frameloom.storage.retry import retrying
 from frameloom.tracking import runs
-from frameloom.training.events import Event
+from frameloom.training.timeline import Event
 from services import mlflow_server
 from support.commands import FRAMELOOM, clean_environment, gliding_squares, run_json, started
 from support.proxy import Proxy

@@ -10,12 +10,10 @@ from safetensors.torch import save_file
 
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
-from frameloom.metrics.baselines import cross_fade
-from frameloom.metrics.image import psnr
-from frameloom.models.bmbc.paper import cost_volume as costs
+from frameloom.metrics.image import cross_fade, psnr
 from frameloom.models.bmbc.paper import model as paper
-from frameloom.models.bmbc.paper import synthesis
-from frameloom.models.bmbc.paper.cost_volume import cost_volume, normalise
+from frameloom.models.bmbc.paper import network
+from frameloom.models.bmbc.paper.network import cost_volume, normalise
 from frameloom.models.catalog import preset
 from frameloom.models.layers.warp import resize, resize_motion, sample_masked, warp, warp_masked
 from frameloom.models.tensors import to_uint8
@@ -104,7 +102,7 @@ def looped_cost_volume(first, last, motion, t, radius):
 
 @pytest.mark.parametrize("t", [0, 0.3, 0.5, 1])
 def test_the_cost_volume_equals_a_loop_over_pixels(t, monkeypatch):
-    monkeypatch.setitem(costs.VALUES_PER_CHUNK, "cpu", 400)  # so that it comes in pieces
+    monkeypatch.setitem(network.VALUES_PER_CHUNK, "cpu", 400)  # so that it comes in pieces
     leaves = [torch.randn(1, channels, 5, 6, requires_grad=True) for channels in (3, 3, 2)]
     inputs = normalise(leaves[0]), normalise(leaves[1]), leaves[2]
     fast, slow = cost_volume(*inputs, t, 1)[0], looped_cost_volume(*(x[0] for x in inputs), t, 1)
@@ -136,7 +134,7 @@ def test_the_cost_volume_is_symmetric_in_time():
 def test_all_six_candidates_show_the_true_frame_of_a_translation():
     first, flow = torch.rand(1, 3, 32, 32), constant(8, -4, 32, 32)
     last, truth = first.roll((-4, 8), (2, 3)), first.roll((-1, 2), (2, 3))
-    points = synthesis.candidate_points(flow, -flow, flow / 2, 0.25)
+    points = network.candidate_points(flow, -flow, flow / 2, 0.25)
     assert len(points) == 6
     for k, where in enumerate(points):
         made = sample_masked((first, last)[k % 2], where)
@@ -144,8 +142,8 @@ def test_all_six_candidates_show_the_true_frame_of_a_translation():
 
 
 def test_filters_are_convex_and_one_tap_picks_one_pixel():
-    network = preset("bmbc-vimeo90k").build().filter
-    weights = network.weights(torch.rand(1, 408, 6, 7))
+    filters = preset("bmbc-vimeo90k").build().filter
+    weights = filters.weights(torch.rand(1, 408, 6, 7))
     assert weights.min() >= 0
     torch.testing.assert_close(weights.sum((1, 2, 3)), torch.ones(1, 6, 7))
     candidates, one_hot = torch.rand(1, 6, 3, 6, 7), torch.zeros(1, 150, 6, 7)
@@ -153,7 +151,7 @@ def test_filters_are_convex_and_one_tap_picks_one_pixel():
     one_hot[:, 25 * k + 5 * (dy + 2) + dx + 2] = 1
     expected = torch.zeros(1, 3, 6, 7)
     expected[..., 1:, :-2] = candidates[:, k, :, :-1, 2:]
-    assert torch.equal(synthesis.apply_filters(candidates, one_hot.view_as(weights)), expected)
+    assert torch.equal(network.apply_filters(candidates, one_hot.view_as(weights)), expected)
 
 
 def test_times_and_batch_items_are_independent():
@@ -170,7 +168,7 @@ def test_times_and_batch_items_are_independent():
 def test_large_pictures_are_made_in_bands_without_seams(monkeypatch):
     model, frames = shaken_tiny(), torch.rand(2, 1, 3, 50, 24)
     whole = model.between(*frames, [0.4])
-    monkeypatch.setattr(synthesis, "PIXELS_PER_BAND", 1)
+    monkeypatch.setattr(network, "PIXELS_PER_BAND", 1)
     torch.testing.assert_close(model.between(*frames, [0.4]), whole)
     monkeypatch.setattr(paper, "MOTION_PIXELS", 300)
     assert model.encode_frame((frames[0],)).pyramid[0].plain.shape[-2:] == (14, 6)

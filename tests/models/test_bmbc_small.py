@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
 from frameloom.metrics.image import psnr, quantise
-from frameloom.models.bmbc.small.scenes import layered_scenes
+from frameloom.models.bmbc.small.model import layered_scenes
 from frameloom.models.bmbc.stream import Span, in_between
 from frameloom.models.catalog import preset
 from frameloom.models.contract import Draws

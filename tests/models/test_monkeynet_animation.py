@@ -16,12 +16,11 @@ from frameloom.datasets.synthetic.shapes import moving_shape
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video, read_image
 from frameloom.media.writer import write_clip, write_image
-from frameloom.metrics.frechet import frechet_distance
+from frameloom.metrics.image import frechet_distance
 from frameloom.models.layers.hub import available, read_weights
 from frameloom.models.layers.resnet import ResNet18
-from frameloom.models.monkeynet.keypoints import Keypoints
+from frameloom.models.monkeynet.keypoints import Keypoints, Transfer, hull_area
 from frameloom.models.monkeynet.scoring import against_shapes, pool
-from frameloom.models.monkeynet.transfer import Transfer, hull_area
 from frameloom.models.tensors import to_float, to_uint8
 from frameloom.models.weights import save_model
 from support.commands import gliding_squares

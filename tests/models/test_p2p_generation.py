@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from frameloom.errors import UserError
-from frameloom.models.p2p.inference import roll_out
+from frameloom.models.p2p.network import roll_out
 from frameloom.models.p2p.scoring import score_model, score_samples
 from support import plain_p2p
 from support.p2p import SVG, clips_for, small

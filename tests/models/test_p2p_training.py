@@ -10,7 +10,7 @@ from frameloom.errors import UserError
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.p2p.losses import kept_steps, kl_divergence, training_losses
-from frameloom.models.p2p.recurrent import clock
+from frameloom.models.p2p.network import clock
 from support import plain_p2p
 from support.models import gradients
 from support.p2p import SVG, clips_for, small

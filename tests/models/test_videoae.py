@@ -10,7 +10,7 @@ from frameloom.evaluation.validation import validate
 from frameloom.metrics.trajectory import aligned_errors, centres
 from frameloom.models.catalog import preset
 from frameloom.models.contract import Draws
-from frameloom.models.layers.gan import gradient_penalty
+from frameloom.models.layers.losses import gradient_penalty
 from frameloom.models.layers.voxels import pose_matrix
 from frameloom.training.trainer import Trainer, new_model
 from support.models import gradients

@@ -7,7 +7,7 @@ from frameloom.errors import UserError
 from frameloom.models.catalog import preset
 from frameloom.models.contract import Draws
 from frameloom.models.videoae4d.losses import saliency, weighted_errors
-from frameloom.models.videoae4d.voxel_flow import box_filter
+from frameloom.models.videoae4d.network import box_filter
 from frameloom.training.loop import Loop
 from frameloom.training.trainer import Trainer, new_model
 from support.models import gradients, random_batches

@@ -8,8 +8,7 @@ from torch import nn
 
 from frameloom.clips.spec import ClipSpec
 from frameloom.models.contract import Losses, VideoModel
-from frameloom.models.schedules import linear_decay
-from frameloom.models.spec import Plateau, Stage, TrainConfig, Update
+from frameloom.models.spec import Plateau, Stage, TrainConfig, Update, linear_decay
 from frameloom.training.trainer import new_model
 
 

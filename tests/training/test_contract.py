@@ -24,7 +24,7 @@ from frameloom.models.contract import Draws
 from frameloom.models.layers.vgg import VGG16
 from frameloom.models.videoae.viewer import Viewer
 from frameloom.models.weights import read_model, save_model
-from frameloom.training.feed import on_device
+from frameloom.training.loop import on_device
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 from support.models import gradients, random_batches, random_clips

@@ -13,9 +13,8 @@ from frameloom.models.tensors import to_float
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
-from frameloom.training.plateau import PlateauScheduler
 from frameloom.training.timeline import rows_of, timeline
-from frameloom.training.trainer import Trainer, new_model
+from frameloom.training.trainer import PlateauScheduler, Trainer, new_model
 from support.models import StagedConfig, random_batches
 from support.runs import writable
 

@@ -12,7 +12,7 @@ from ..datasets.dataset import open_dataset
 from ..models.spec import TrainConfig
 from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
-from ..training.events import Event
+from ..training.timeline import Event
 from .devices import training_device
 from .placement import Placement
 

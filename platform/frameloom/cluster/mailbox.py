@@ -9,7 +9,7 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..training.events import Event
+from ..training.timeline import Event
 
 Message = Event | PlacementGroup
 

@@ -16,7 +16,7 @@ from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
-from ..training.events import Event
+from ..training.timeline import Event
 from .crew import Crew
 from .job import Job
 from .placement import most_workers, plan

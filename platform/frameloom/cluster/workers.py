@@ -23,7 +23,7 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, Wor
 from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
-from ..training.events import Event
+from ..training.timeline import Event
 from .crew import Crew, room
 from .job import Job
 from .mailbox import Mailbox, Message

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..datasets.dataset import Dataset
 from ..models.contract import Draws, VideoModel
 from ..models.tensors import to_device, to_float, to_uint8
-from ..training.events import VALIDATION, Event
+from ..training.timeline import VALIDATION, Event
 from .score import MODEL, SEED, score
 
 CLIPS = 3

@@ -1,5 +1,7 @@
 """Measures between pictures: …×C×H×W in [0, 1], one value per picture. Leading dimensions broadcast."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -46,3 +48,17 @@ def _blur(pictures: Tensor) -> Tensor:
     planes = F.conv2d(planes, taps.view(1, 1, -1, 1).repeat(count, 1, 1, 1), groups=count)
     planes = F.conv2d(planes, taps.view(1, 1, 1, -1).repeat(count, 1, 1, 1), groups=count)
     return planes.reshape(*pictures.shape[:-2], *planes.shape[-2:])
+
+
+def frechet_distance(a: Tensor, b: Tensor) -> float:
+    """‖m₁ − m₂‖² + tr(C₁ + C₂ − 2(C₁C₂)^½) between N×D sets. Small sets bias it upwards."""
+    a, b = a.double(), b.double()
+    # With C = RᵀR, the root's trace is the sum of R₁R₂ᵀ's singular values, which is exact for singular C too.
+    first, second = (torch.linalg.qr((x - x.mean(0)) / max(1, len(x) - 1) ** 0.5).R for x in (a, b))
+    traces = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
+    return float((a.mean(0) - b.mean(0)).square().sum() + traces.clamp(min=0))
+
+
+def cross_fade(first: Tensor, last: Tensor, times: Sequence[float]) -> Tensor:
+    """B×… frames to B×len(times)×…, from `first` at time 0 to `last` at time 1."""
+    return torch.stack([torch.lerp(first, last, float(time)) for time in times], dim=1)

@@ -12,7 +12,7 @@ from ..tracking.loading import locate
 from ..tracking.registry import register, registered
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
-from ..training.events import VALIDATION
+from ..training.timeline import VALIDATION
 
 if TYPE_CHECKING:
     from ..tracking.registry import ModelVersion

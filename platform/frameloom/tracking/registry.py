@@ -19,7 +19,7 @@ from ..errors import NoSuchModel, UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
 from ..storage import files
 from ..storage.lease import LeaseLost
-from ..training.events import VALIDATION
+from ..training.timeline import VALIDATION
 from . import embedded
 from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card

@@ -15,7 +15,7 @@ from PIL import Image
 from ..errors import Stopped, UserError
 from ..storage.lease import Lease, LeaseLost
 from ..storage.retry import retrying, wait_limit
-from ..training.events import Event
+from ..training.timeline import Event
 from . import embedded
 from .connection import ServerUnavailable, is_embedded, is_missing, mlflow_errors
 

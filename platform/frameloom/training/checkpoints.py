@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..errors import UserError
 from ..storage.files import list_folder, read_if_there
 from ..storage.lease import Lease
-from .events import Event
+from .timeline import Event
 
 if TYPE_CHECKING:
     from torch import Tensor

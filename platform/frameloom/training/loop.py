@@ -1,21 +1,22 @@
 """A run from its first step to its last: steps, log points, validation and checkpoints."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..errors import Diverged
 from ..models.contract import VideoModel
 from ..models.spec import Stage
+from ..models.tensors import to_device
 from .checkpoints import Checkpoint, Checkpoints
-from .events import Event
-from .feed import on_device
-from .meter import Meter, require_finite
-from .timeline import rows_of, timeline
+from .timeline import Event, rows_of, timeline
 from .trainer import Trainer
 
 Batches = Callable[[Stage, range, range], Generator[np.ndarray, None, None]]
@@ -115,3 +116,57 @@ def _timed(batches: Iterator[torch.Tensor]) -> Iterator[tuple[torch.Tensor, floa
     for batch in batches:
         yield batch, time.perf_counter() - asked
         asked = time.perf_counter()
+
+
+class Meter:
+    """Sums stay on the device, so that only a reading waits for it."""
+
+    def __init__(self) -> None:
+        self._terms: dict[str, list[Tensor]] = {}
+        self._clips, self._waited, self._since = 0, 0.0, time.perf_counter()
+
+    def add(self, terms: dict[str, Tensor], clips: int, waited: float) -> None:
+        for name, value in terms.items():
+            self._terms.setdefault(name, []).append(value)
+        self._clips += clips
+        self._waited += waited
+
+    def losses(self, step: int) -> dict[str, float]:
+        means = {f"loss/{name}": float(sum(values) / len(values)) for name, values in self._terms.items()}
+        require_finite(means, step)
+        return means
+
+    def read(self, step: int) -> dict[str, float]:
+        losses = self.losses(step)
+        seconds = time.perf_counter() - self._since
+        return losses | {"clips_per_second": self._clips / seconds, "data_wait_share": self._waited / seconds}
+
+
+def require_finite(metrics: dict[str, float], step: int) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise Diverged(f"Training diverged: {name} is {value} by step {step}. Try a lower --lr.")
+
+
+def on_device(batches: Iterator[np.ndarray], device: torch.device) -> Generator[Tensor, None, None]:
+    """On a GPU, a thread pins the next batch and copies it on a stream of its own while this one is computed on."""
+    if device.type != "cuda":
+        yield from (to_device(batch, device) for batch in batches)
+        return
+    copying = torch.cuda.Stream(device)
+
+    def fetch() -> tuple[Tensor, torch.Event] | None:
+        if (batch := next(batches, None)) is None:
+            return None
+        with torch.cuda.device(device), torch.cuda.stream(copying):
+            return to_device(batch, device), copying.record_event()
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(fetch)
+        while fetched := coming.result():
+            coming = thread.submit(fetch)
+            batch, copied = fetched
+            computing = torch.cuda.current_stream(device)
+            computing.wait_event(copied)
+            batch.record_stream(computing)  # or its memory could be handed to the next copy while still in use
+            yield batch

@@ -1,8 +1,13 @@
-"""Which steps belong to which stage, and which clips of a batch to which worker. Free of PyTorch."""
+"""A run's steps: each one's stage, each worker's clips, and the events that report them. Free of PyTorch."""
 
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from ..models.spec import Stage, TrainConfig
+
+VALIDATION = "val/"
 
 
 def timeline(config: TrainConfig) -> list[tuple[Stage, range]]:
@@ -18,3 +23,18 @@ def timeline(config: TrainConfig) -> list[tuple[Stage, range]]:
 
 def rows_of(rank: int, num_workers: int, batch_size: int) -> range:
     return range(batch_size * rank // num_workers, batch_size * (rank + 1) // num_workers)
+
+
+@dataclass(frozen=True)
+class Event:
+    step: int
+    """Steps finished so far."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    picture: np.ndarray | None = None
+    warning: str | None = None
+    is_replay: bool = False
+    """From a checkpoint: whoever missed it the first time may log it now."""
+
+    @property
+    def validation(self) -> dict[str, float]:
+        return {k.removeprefix(VALIDATION): v for k, v in self.metrics.items() if k.startswith(VALIDATION)}

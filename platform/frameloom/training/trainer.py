@@ -1,17 +1,137 @@
-"""The one training step, for every model."""
+"""The one training step, for every model: gradients, their exchange between workers, and AdamW."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.distributed as dist
+from torch import Tensor, nn
 
 from ..models.contract import Draws, VideoModel
-from ..models.spec import Stage, TrainConfig
+from ..models.spec import Plateau, Stage, TrainConfig, Update
 from ..models.tensors import autocast, place, to_device, to_float
-from .optimizer import Optimizer
-from .process_group import ProcessGroup
 from .timeline import rows_of, timeline
+
+THRESHOLD = 1e-4
+
+
+class ProcessGroup:
+    """Wraps the default process group. Without one, this process is alone."""
+
+    def __init__(self) -> None:
+        joined = dist.is_available() and dist.is_initialized()
+        self.rank = dist.get_rank() if joined else 0
+        self.size = dist.get_world_size() if joined else 1
+        # Decisions travel between hosts, so that reading one never waits for a GPU.
+        self._hosts = dist.new_group(backend="gloo") if joined and dist.get_backend() != "gloo" else None
+
+    @property
+    def is_rank_zero(self) -> bool:
+        return self.rank == 0
+
+    def all_reduce(self, values: Tensor) -> None:
+        if self.size > 1:
+            dist.all_reduce(values)
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            for tensor in tensors:
+                shared = tensor.detach().contiguous()
+                dist.broadcast(shared, 0)
+                tensor.detach().copy_(shared)
+
+    def broadcast_int(self, number: int) -> int:
+        if self.size == 1:
+            return number
+        message = torch.tensor([number])
+        dist.broadcast(message, 0, group=self._hosts)
+        return int(message)
+
+
+class PlateauScheduler:
+    """A learning rate that falls when the loss stops falling, decided on the device so that no step waits for it."""
+
+    def __init__(self, plateau: Plateau, like: Tensor) -> None:
+        self._plateau = plateau
+        self.state = {"factor": like.new_ones(()), "best": like.new_full((), torch.finfo(like.dtype).max)}
+        self.state |= {name: like.new_zeros(()) for name in ("total", "waited")}
+
+    def observe(self, loss: Tensor, step: int) -> None:
+        """`step` counts from the stage's first."""
+        factor, best, total, waited = (self.state[name] for name in ("factor", "best", "total", "waited"))
+        total.add_(loss)
+        if (step + 1) % self._plateau.steps_per_epoch:
+            return
+        improved = total < best * (1 - THRESHOLD)
+        best.copy_(torch.where(improved, total, best))
+        waited.add_(1).mul_(~improved)
+        stalled = waited > self._plateau.patience
+        factor.copy_(torch.where(stalled, factor / 10, factor))
+        waited.mul_(~stalled)
+        total.zero_()
+
+
+class Optimizer:
+    """Calls PyTorch's fused kernel itself: `torch.optim` imports the compiler, which costs every worker seconds."""
+
+    def __init__(self, model: nn.Module, update: Update) -> None:
+        named = {
+            f"{part}.{name}": parameter
+            for part in update.parts
+            for name, parameter in model.get_submodule(part).named_parameters()
+        }
+        self.parameters: list[Tensor] = list(named.values())
+        first, sizes = self.parameters[0], [parameter.numel() for parameter in self.parameters]
+        # Workers exchange all the gradients, and the loss, in a single message.
+        self._message = first.new_zeros(sum(sizes) + 1)
+        self._flat, self._loss = self._message[:-1], self._message[-1]
+        # The kernel walks memory blindly: gradients and moments must be laid out like their parameter.
+        self.gradients = [
+            piece.as_strided(parameter.shape, parameter.stride())
+            for piece, parameter in zip(self._flat.split(sizes), self.parameters, strict=True)
+        ]
+        self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
+        self._steps = torch.zeros((), device=first.device)
+        self._watch = PlateauScheduler(update.plateau, first) if update.plateau else None
+
+        self.state: dict[str, Tensor] = {"steps": self._steps}
+        for name, mean, square in zip(named, self._means, self._squares, strict=True):
+            self.state |= {f"mean/{name}": mean, f"square/{name}": square}
+        if self._watch:
+            self.state |= {f"plateau/{name}": value for name, value in self._watch.state.items()}
+
+    def differentiate(self, objective: Tensor, *, keep_graph: bool) -> None:
+        gradients = torch.autograd.grad(objective, self.parameters, retain_graph=keep_graph, materialize_grads=True)
+        torch._foreach_copy_(self.gradients, gradients)
+        self._loss.copy_(objective.detach())
+
+    @torch.no_grad()
+    def step(self, update: Update, step: int, steps: int, group: ProcessGroup) -> None:
+        """`step` counts from the first of the stage's `steps`."""
+        group.all_reduce(self._message)
+        if update.max_grad_norm is not None:
+            self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
+        torch._fused_adamw_(
+            self.parameters,
+            self.gradients,
+            self._means,
+            self._squares,
+            [],
+            [self._steps.add_(1)] * len(self.parameters),
+            lr=update.lr * update.schedule(step / steps) * (self._watch.state["factor"] if self._watch else 1),
+            beta1=update.betas[0],
+            beta2=update.betas[1],
+            weight_decay=update.weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        if self._watch:
+            self._watch.observe(self._loss, step)
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, value in self.state.items():
+            value.copy_(state[name])
 
 
 def new_model(config: TrainConfig) -> VideoModel:

@@ -12,7 +12,7 @@ from ...runs.space import Space
 from ...runs.trials import Status, Trial, best_of, quarters_done
 from ...storage.lease import Lease
 from ...tracking.runs import Run
-from ...training.events import Event
+from ...training.timeline import Event
 from ..request import Request
 
 log = logging.getLogger(__name__)

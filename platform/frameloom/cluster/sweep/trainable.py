@@ -9,7 +9,7 @@ from ray import tune
 
 from ...errors import Diverged, UserError
 from ...runs.trials import quarters_done
-from ...training.events import Event
+from ...training.timeline import Event
 from ..crew import Crew
 from ..job import Job
 

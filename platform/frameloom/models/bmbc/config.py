@@ -8,8 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from ...clips.spec import ClipSpec
 from ...config import Config
-from ..schedules import linear_decay
-from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, linear_decay
 from .task import Interpolate
 
 if TYPE_CHECKING:

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from ...clips.footage import alike
 from ...errors import UserError
-from ...metrics.baselines import cross_fade
-from ...metrics.image import decibels, mse, quantise, ssim
-from ..contract import Draws, Scores, VideoModel
-from ..pictures import between_ends
+from ...metrics.image import cross_fade, decibels, mse, quantise, ssim
+from ..contract import Draws, Scores, VideoModel, between_ends
 from ..spec import Protocol
 from ..tensors import autocast, to_uint8
 

@@ -7,8 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...metrics.glossary import Meaning
-from ..schedules import drop_at, linear_decay
-from ..spec import Objective, Plateau, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Plateau, Pretrained, Protocol, Range, Stage, TrainConfig, Update, drop_at, linear_decay
 from .task import Animate
 
 if TYPE_CHECKING:

@@ -1,13 +1,18 @@
-"""Keypoints as Gaussians, and their 2×2 algebra in closed form.
+"""Keypoints as Gaussians: their 2×2 algebra in closed form, their transfer to a still, and pictures of them.
 
-Coordinates are (x, y), with -1 and 1 at the centres of the outer pixels. Nothing here is a matrix product, so all
-of it stays in full precision under autocast.
+Coordinates are (x, y), with -1 and 1 at the centres of the outer pixels. What training uses has no matrix product, so
+it stays in full precision under autocast. Pictures are N×3×H×W in [0, 1].
 """
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from ..layers.warp import resize
+from ..tensors import full_precision
 
 TEMPERATURE = 0.1
 
@@ -73,3 +78,82 @@ def render(points: Keypoints, size: int, divisor: float | None) -> Tensor:
     # Rounding can make a needle-thin Gaussian's exponent positive; far tails would be slow denormal numbers.
     maps = exponent.clamp(-60, 0).exp()
     return (maps / (maps.sum((1, 2), keepdim=True) if divisor is None else divisor)).movedim(-1, 1)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    relative: bool = True
+    """Apply the driver's motion since its first frame to the still's keypoints, in place of copying its own."""
+    scale: bool = False
+    """Scale that motion by the ratio of the two subjects' sizes."""
+    clamp: bool = False
+    """Keep keypoints inside the picture."""
+    adapt_covariance: bool = False
+    """Change the still's covariances as the driver's changed, in place of copying the driver's."""
+
+    def __call__(self, still: Keypoints, first: Keypoints, driving: Keypoints) -> Keypoints:
+        """`still` and `first`, the driver's first frame, have one row each."""
+        mean, covariance = driving
+        if self.relative:
+            areas = (hull_area(still.mean[0]), hull_area(first.mean[0])) if self.scale else (0, 0)
+            ratio = (areas[0] / areas[1]) ** 0.5 if min(areas) > 1e-8 else 1
+            mean = still.mean + ratio * (mean - first.mean)
+            if self.adapt_covariance:
+                covariance = _adapted(covariance, first.covariance, still.covariance)
+        return Keypoints(mean.clamp(-1, 1) if self.clamp else mean, covariance)
+
+
+def hull_area(points: Tensor) -> float:
+    """Of the convex hull of K×2 points, by walking its lower side and then its upper one."""
+    ordered, area = sorted(map(tuple, points.tolist())), 0.0
+    for side in (ordered, ordered[::-1]):
+        chain: list[complex] = []
+        for point in (complex(*point) for point in side):
+            while len(chain) > 1 and _cross(chain[-1] - chain[-2], point - chain[-2]) <= 0:
+                chain.pop()
+            chain.append(point)
+        area += sum(map(_cross, chain, chain[1:])) / 2
+    return area
+
+
+def _cross(a: complex, b: complex) -> float:
+    return (a.conjugate() * b).imag
+
+
+def _adapted(driving: Tensor, first: Tensor, still: Tensor) -> Tensor:
+    with full_precision(driving.device):
+        product = driving @ torch.linalg.pinv(first, hermitian=True) @ still
+        values, vectors = torch.linalg.eigh((product + product.mT) / 2)
+        return vectors @ torch.diag_embed(torch.where(values > 0, values, 1e-6)) @ vectors.mT
+
+
+def _colours(turns: Tensor) -> Tensor:
+    """…×3 hues, from shares of the circle."""
+    thirds = torch.arange(3, device=turns.device) / 3
+    return (0.5 + torch.cos(2 * math.pi * (turns[..., None] - thirds))).clamp(0, 1)
+
+
+def _palette(count: int, like: Tensor) -> Tensor:
+    return _colours(torch.arange(count, device=like.device) / count)
+
+
+def with_keypoints(pictures: Tensor, points: Keypoints) -> Tensor:
+    size = pictures.shape[-1]
+    pixels = pixel_grid(size, points.mean)
+    for place, colour in zip(points.mean.unbind(1), _palette(points.mean.shape[1], pictures), strict=True):
+        distance = (pixels - place[:, None, None]).norm(dim=-1) * (size - 1) / 2
+        pictures = torch.lerp(pictures, colour[:, None, None], (size / 64 + 1 - distance).clamp(0, 1)[:, None])
+    return pictures
+
+
+def masks_picture(masks: Tensor, size: int) -> Tensor:
+    """Each part in its keypoint's colour, and the background black."""
+    coloured = (masks[:, 1:, None] * _palette(masks.shape[1] - 1, masks)[:, :, None, None]).sum(1)
+    return resize(coloured, (size, size))
+
+
+def flow_picture(flow: Tensor, size: int) -> Tensor:
+    """Hue is direction. White is rest, and full colour an eighth of the picture's width."""
+    x, y = resize(flow, (size, size)).unbind(1)
+    strength = (4 * torch.hypot(x, y)).clamp(max=1)[:, None]
+    return 1 - strength * (1 - _colours(torch.atan2(y, x) / (2 * math.pi)).movedim(-1, 1))

@@ -3,28 +3,93 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..layers.hub import available
+from ..layers.losses import coarse_error, least_squares
 from ..layers.resnet import ResNet18
 from ..spec import Protocol
 from ..tensors import autocast, to_uint8
-from . import drawing, scoring
-from .animator import Animator, EncodedSource, GeneratedFrames
-from .config import PREDICTOR, VALIDATION, MonkeyNetConfig
-from .keypoints import Keypoints
-from .predictor import KeypointPredictor
+from . import keypoints, scoring
+from .config import ANIMATOR, PREDICTOR, VALIDATION, MonkeyNetConfig, MonkeyNetModelConfig
+from .keypoints import Keypoints, Transfer, render
+from .network import Critic, DenseMotion, Detector, Generator, KeypointPredictor, Motion
 from .task import Animate
-from .transfer import Transfer
 
 PIXELS_AT_ONCE = 16 * 64 * 64
 MAX_PREDICTED_FRAMES = 10_000
+
+
+class EncodedSource(NamedTuple):
+    """All that is computed once for each source picture."""
+
+    levels: list[Tensor]
+    points: Keypoints
+    maps: Tensor
+
+
+class GeneratedFrames(NamedTuple):
+    pictures: Tensor
+    warped: Tensor
+    motion: Motion
+    maps: Tensor
+    """The driving keypoints'."""
+
+
+class Animator(nn.Module):
+    def add_modules(self, settings: MonkeyNetModelConfig) -> None:
+        self.settings = settings
+        self.detector, self.motion, self.generator = Detector(settings), DenseMotion(settings), Generator(settings)
+        if settings.critic_blocks:
+            self.critic = Critic(settings)
+
+    def source(self, pictures: Tensor, points: Keypoints) -> EncodedSource:
+        maps = render(points, self.settings.motion_size, self.settings.map_divisor)
+        return EncodedSource(self.generator.encoder(pictures), points, maps)
+
+    def frames(self, source: EncodedSource, driving: Keypoints) -> GeneratedFrames:
+        """`driving` has T rows for each source."""
+        each = len(driving.mean) // len(source.maps)
+        maps = render(driving, self.settings.motion_size, self.settings.map_divisor)
+        changes = (maps.movedim(1, -1).unflatten(0, (-1, each)) - source.maps.movedim(1, -1)[:, None]).flatten(0, 1)
+        changes = changes.movedim(-1, 1)
+        motion = self.motion(source.levels[0], source.points.repeated(each).mean - driving.mean, changes)
+        pictures, warped = self.generator(source.levels, motion.flow, changes)
+        return GeneratedFrames(pictures, warped, motion, maps)
+
+    def pair_losses(self, pairs: Tensor) -> Losses:
+        """One pass serves both sides: the trainer differentiates each objective for its own parts only."""
+        settings, count, truth = self.settings, len(pairs), pairs[:, 1]
+        points = self.detector(torch.cat([pairs[:, 0], truth]))
+        driving = points.rows(slice(count, None))
+        made = self.frames(self.source(pairs[:, 0], points.rows(slice(count))), driving)
+
+        terms = {"pixel": F.l1_loss(made.pictures, truth), "warp": F.l1_loss(made.warped, truth)}
+        total = settings.pixel_weight * terms["pixel"] + settings.warp_weight * terms["warp"]
+        if settings.coarse_weight:
+            terms["coarse"] = coarse_error(made.pictures - truth)
+            total = total + settings.coarse_weight * terms["coarse"]
+        if not settings.critic_blocks:
+            return Losses({ANIMATOR: total}, terms)
+
+        judged = torch.cat([made.pictures, truth])
+        if settings.critic_maps:
+            full_size = settings.size == settings.motion_size
+            maps = made.maps if full_size else render(driving, settings.size, settings.map_divisor)
+            judged = torch.cat([judged, torch.cat([maps, maps])], 1)
+        *features, (fake, real) = (output.chunk(2) for output in self.critic(judged))
+        matching = [F.l1_loss(*both) for both in features]
+        terms["features"] = sum(matching[:-1], matching[-1] / 10)
+        terms["adversarial"], terms["critic"] = least_squares(fake, real)
+        total = total + settings.feature_weight * terms["features"] + settings.adversarial_weight * terms["adversarial"]
+        return Losses({ANIMATOR: total, "critic": terms["critic"]}, terms)
 
 
 class MonkeyNet(VideoModel, Animator):
@@ -81,9 +146,9 @@ class MonkeyNet(VideoModel, Animator):
         other = self.source(clips[:, 0].roll(-1, 0), stills)
         carried = Transfer()(stills.repeated(length), source.points.repeated(length), points)
         rows = {
-            "truth": drawing.with_keypoints(clips.flatten(0, 1), points),
+            "truth": keypoints.with_keypoints(clips.flatten(0, 1), points),
             "rebuilt": made.pictures,
-            "masks": drawing.masks_picture(made.motion.masks, self.size),
+            "masks": keypoints.masks_picture(made.motion.masks, self.size),
             "absolute": self.frames(other, points).pictures,
             "relative": self.frames(other, carried).pictures,
         }
@@ -148,9 +213,9 @@ class MonkeyNet(VideoModel, Animator):
     def _panels(self, shown: Tensor, seen: Keypoints, made: GeneratedFrames, driving: Keypoints) -> Tensor:
         panels = [
             made.pictures,
-            drawing.with_keypoints(shown, seen),
-            drawing.with_keypoints(made.pictures, driving),
-            drawing.masks_picture(made.motion.masks, self.size),
-            drawing.flow_picture(made.motion.flow, self.size),
+            keypoints.with_keypoints(shown, seen),
+            keypoints.with_keypoints(made.pictures, driving),
+            keypoints.masks_picture(made.motion.masks, self.size),
+            keypoints.flow_picture(made.motion.flow, self.size),
         ]
         return torch.cat(panels, -1)

@@ -1,4 +1,4 @@
-"""The detector, the dense motion network, the generator and the critic.
+"""The U-Net, the detector, the dense motion network, the generator, the critic and the keypoint predictor.
 
 B sources may drive B·T frames: each source's own work is done once, and its frames lie next to each other.
 """
@@ -14,7 +14,80 @@ from ..layers.warp import grid_sample
 from ..tensors import full_precision
 from .config import MonkeyNetModelConfig
 from .keypoints import Keypoints, from_logits, pixel_grid, symmetric, with_floor
-from .unet import UNet, UNetDecoder, UNetEncoder, widths_of
+
+FOLD_FROM = 8  # below this side, deriving the folded kernel costs more than it saves
+
+
+def widths_of(base: int, cap: int, depth: int) -> list[int]:
+    return [min(cap, base * 2**level) for level in range(depth + 1)]
+
+
+class UNetEncoder(nn.Module):
+    def __init__(self, inputs: int, widths: list[int]) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(before, after, 3, padding=1), TeamBatchNorm(after), nn.ReLU(True), nn.AvgPool2d(2))
+            for before, after in zip([inputs, *widths[1:-1]], widths[1:], strict=True)
+        )
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        """The input itself, then each level's features."""
+        levels = [pictures]
+        for block in self.blocks:
+            levels.append(block(levels[-1]))
+        return levels
+
+
+class UpBlock(nn.Module):
+    """Nearest doubling and then a 3×3 convolution, which equal one transposed 4×4 convolution at 4/9 of the cost."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(inputs, outputs, 3, padding=1), TeamBatchNorm(outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.shape[-1] < FOLD_FROM:
+            features = self.conv(F.interpolate(features, scale_factor=2))
+        else:
+            # Along each axis, the taps (a, b, c) become (c, b + c, a + b, a).
+            taps = F.pad(self.conv.weight.flip(2, 3), (1, 1, 1, 1))
+            taps = taps[:, :, 1:] + taps[:, :, :-1]
+            taps = (taps[..., 1:] + taps[..., :-1]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
+            features = F.conv_transpose2d(features, taps, self.conv.bias, 2, 1)
+        return self.norm(features).relu_()
+
+
+class UNetDecoder(nn.Module):
+    """Every level that it is given carries `extra` more channels than the encoder made."""
+
+    def __init__(self, inputs: int, widths: list[int], extra: int = 0) -> None:
+        super().__init__()
+        depth = len(widths) - 1
+        self.blocks = nn.ModuleList(
+            UpBlock(widths[level] * (1 if level == depth else 2) + extra, widths[level - 1])
+            for level in range(depth, 0, -1)
+        )
+        self.outputs = widths[0] + inputs + extra
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        features = levels[-1]
+        for block, skip in zip(self.blocks, levels[-2::-1], strict=True):
+            features = block(features)
+            features = torch.cat([features, skip.to(features.dtype)], 1)
+        return features
+
+
+class UNet(nn.Module):
+    def __init__(self, inputs: int, widths: list[int], outputs: int) -> None:
+        super().__init__()
+        self.encoder, self.decoder = UNetEncoder(inputs, widths), UNetDecoder(inputs, widths)
+        self.head = nn.Conv2d(self.decoder.outputs, outputs, 3, padding=1)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """The head runs in the input's precision: positions and flows come out of it."""
+        features = self.decoder(self.encoder(pictures.contiguous(memory_format=torch.channels_last)))
+        with full_precision(pictures.device):
+            return self.head(features.to(pictures.dtype))
 
 
 def warp(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
@@ -156,3 +229,42 @@ class Critic(nn.Module):
         for block in self.blocks:
             outputs.append(features := block(features))
         return [output.to(inputs.dtype) for output in (*outputs, self.head(features))]
+
+
+class KeypointPredictor(nn.Module):
+    """Image-to-video: the keypoints of frames to come, from those of the first."""
+
+    def __init__(self, keypoints: int, width: int, *, from_first: bool) -> None:
+        """`from_first` predicts the change from the first frame, which a short run learns far sooner."""
+        super().__init__()
+        self.gru = nn.GRU(6 * keypoints, width, batch_first=True)
+        self.head = nn.Linear(width, 6 * keypoints)
+        self.from_first = from_first
+
+    def forward(self, first: Keypoints, frames: int) -> Keypoints:
+        """B rows to B·frames rows. Nothing is fed back and there is no noise: every input but the first is zero."""
+        inputs = F.pad(torch.cat([part.flatten(1) for part in first], 1)[:, None], (0, 0, 0, frames - 1))
+        with full_precision(inputs.device):
+            mean, root = self.head(self.gru(inputs)[0]).view(len(inputs) * frames, -1, 6).split([2, 4], -1)
+            root, mean = root.unflatten(-1, (2, 2)), mean.tanh()
+            covariance = root.mT @ root
+        if self.from_first:
+            return Keypoints(first.repeated(frames).mean + mean / 4, covariance / 16)
+        return Keypoints(mean, covariance)
+
+    def error(self, truth: Keypoints, frames: int) -> Tensor:
+        """`truth` has `frames` rows for each clip. Its first frames are the input, and are not scored."""
+        predicted = self(truth.rows(slice(None, None, frames)), frames)
+        errors = [(a - b).unflatten(0, (-1, frames))[:, 1:].abs().mean() for a, b in zip(predicted, truth, strict=True)]
+        return errors[0] + errors[1]
+
+    def future(self, first: Keypoints, frames: int, *, hold_covariance: bool) -> Keypoints:
+        """Ready to render: the first frame is the detected one, and every covariance can be inverted."""
+        predicted, held = self(first, frames), first.repeated(frames)
+        ridge = 1e-6 * torch.eye(2, device=first.mean.device)
+        mean, covariance = (
+            predicted.mean.clone(),
+            held.covariance.clone() if hold_covariance else predicted.covariance + ridge,
+        )
+        mean[::frames], covariance[::frames] = first
+        return Keypoints(mean, covariance)

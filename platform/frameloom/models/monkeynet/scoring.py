@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from ...metrics.frechet import frechet_distance
-from ...metrics.image import psnr, quantise, ssim
+from ...metrics.image import frechet_distance, psnr, quantise, ssim
 from ..contract import Scores
 from ..layers.resnet import ResNet18
 from .keypoints import pixel_grid

@@ -7,8 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...metrics.glossary import Meaning
-from ..schedules import linear_decay
-from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant
+from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant, linear_decay
 from .task import Generate
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from torch import Tensor
 from ..contract import Losses
 from ..layers.losses import coarse_error
 from ..tensors import to_device
-from .network import P2PNetwork
-from .recurrent import clock, sample
+from .network import P2PNetwork, clock, sample
 
 
 def kept_steps(length: int, p_skip: float, rng: np.random.Generator) -> list[int]:

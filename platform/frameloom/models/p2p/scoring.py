@@ -7,11 +7,9 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from ...metrics.baselines import cross_fade
-from ...metrics.image import decibels, mse, quantise, ssim
+from ...metrics.image import cross_fade, decibels, mse, quantise, ssim
 from ..contract import Scores
-from .inference import roll_out
-from .network import P2PNetwork
+from .network import P2PNetwork, roll_out
 
 CLIPS_AT_ONCE = 64
 

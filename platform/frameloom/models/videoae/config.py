@@ -8,8 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ...clips.spec import ClipSpec
 from ...config import Config
-from ..schedules import halved_at, linear_decay
-from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update
+from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, halved_at, linear_decay
 from .task import View
 
 if TYPE_CHECKING:

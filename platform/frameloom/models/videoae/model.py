@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores
-from ..layers.gan import wasserstein
 from ..layers.hub import load_into
+from ..layers.losses import wasserstein
 from ..spec import Protocol
 from .config import CRITIC, FROZEN, SCENE, VALIDATION, VideoAEConfig
+from .network import VoxelEncoder, critic
 from .scoring import score_frames
 from .viewer import Viewer
-from .voxel_scene import VoxelEncoder, critic
 
 
 class VideoAutoencoder(Viewer):

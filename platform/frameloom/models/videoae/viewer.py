@@ -9,22 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...errors import UserError
+from ...errors import UserError, suggest
 from ..contract import VideoModel
 from ..layers.hub import pretrained
 from ..layers.vgg import VGG16
 from ..layers.voxels import pose_matrix
 from ..tensors import autocast, to_device, to_uint8
-from . import paths
 from .config import ViewingConfig
-from .plane_scene import PlaneScene
-from .scene import Scene
+from .network import Scene, VoxelScene
+from .planes import PlaneScene
 from .task import AMOUNT, FRAMES
-from .voxel_scene import VoxelScene
 
 SMOOTH, LOCKED_UP_TO = 15, 32
 PIXELS_AT_ONCE = 2**16
 T = TypeVar("T")
+# Axis and direction, with x right, y down and z forward.
+STRAIGHT = {"right": (3, 1), "left": (3, -1), "down": (4, 1), "up": (4, -1), "forward": (5, 1), "back": (5, -1)}
+PATHS = ("circle", "orbit", "still", *STRAIGHT)
+MAX_FRAMES = 10_000
 
 
 class Viewer(VideoModel):
@@ -72,7 +74,7 @@ class Viewer(VideoModel):
     def trajectory(self, video: Iterable[np.ndarray]) -> np.ndarray:
         """T×3×4 camera-to-world matrices. The world is the first frame's camera, and its unit is not metric."""
         tracked = self.scene.tracked(map(torch.cat, self._runs(self._pictures(video))))
-        return paths.rigid(torch.stack([camera for _, camera in tracked]).cpu().numpy())
+        return rigid(torch.stack([camera for _, camera in tracked]).cpu().numpy())
 
     @torch.inference_mode()
     def stabilise(self, video: Iterable[np.ndarray], smooth: int | None = None) -> Iterator[np.ndarray]:
@@ -127,9 +129,7 @@ class Viewer(VideoModel):
         return self._delivered(self.scene.picture(self.scene.transform(volume, part[None])) for part in parts)
 
     def _poses(self, path: str | np.ndarray, frames: int, amount: float) -> np.ndarray:
-        return (
-            paths.camera_path(path, frames, amount, self.scene.pivot) if isinstance(path, str) else paths.poses_of(path)
-        )
+        return camera_path(path, frames, amount, self.scene.pivot) if isinstance(path, str) else poses_of(path)
 
     def _matrices(self, poses: np.ndarray) -> Tensor:
         return self.scene.matrix(to_device(poses.astype(np.float32), self.device))
@@ -150,3 +150,42 @@ def _smoothed(tracked: Iterator[tuple[Tensor, Tensor]], reach: int) -> Iterator[
         yield frame, torch.linalg.solve(camera, torch.stack([*behind, *(other for _, other in ahead)]).mean(0))
         behind.append(ahead.popleft()[1])
         ahead.extend(islice(tracked, 1))
+
+
+def camera_path(name: str, frames: int, amount: float, pivot: float) -> np.ndarray:
+    """`amount` is the farthest move in half-widths of the picture, or for `orbit` the widest turn in radians."""
+    if name not in PATHS:
+        raise UserError(f"There is no path {name}. {suggest(name, PATHS)}")
+    if not 1 <= frames <= MAX_FRAMES:
+        raise UserError(f"A path has from 1 to {MAX_FRAMES:,} frames, not {frames}.")
+    if not 0 <= amount <= 1:
+        raise UserError(f"The amount of a move must be from 0 to 1, not {amount}.")
+    poses, angle = np.zeros((frames, 6)), 2 * np.pi * np.arange(frames) / frames
+    if name in STRAIGHT:
+        axis, direction = STRAIGHT[name]
+        poses[:, axis] = direction * amount * (np.linspace(0, 1, frames) if frames > 1 else 1)
+    elif name == "circle":
+        poses[:, 3], poses[:, 4] = amount / 2 * np.sin(angle), amount / 2 * (np.cos(angle) - 1)
+    elif name == "orbit":
+        yaw = poses[:, 0] = amount * np.sin(angle)
+        poses[:, 3], poses[:, 5] = -pivot * np.sin(yaw), pivot * (1 - np.cos(yaw))
+    return poses
+
+
+def poses_of(cameras: np.ndarray) -> np.ndarray:
+    """T×3×4 camera-to-world matrices, as poses that are relative to the first."""
+    cameras = np.asarray(cameras, np.float64)
+    if cameras.ndim != 3 or cameras.shape[1:] != (3, 4) or not 1 <= len(cameras) <= MAX_FRAMES:
+        raise UserError(f"A path is from 1 to {MAX_FRAMES:,} matrices of 3×4, not an array of {cameras.shape}.")
+    turns, places = cameras[..., :3], cameras[..., 3]
+    if not np.isfinite(cameras).all() or not np.allclose(turns @ turns.transpose(0, 2, 1), np.eye(3), atol=0.01):
+        raise UserError("The first three columns of each of a path's matrices must be a rotation.")
+    r, shift = turns[0].T @ turns, (places - places[0]) @ turns[0]
+    yaw, pitch = np.arcsin(r[:, 0, 2].clip(-1, 1)), np.arctan2(-r[:, 1, 2], r[:, 2, 2])
+    return np.column_stack([yaw, pitch, np.arctan2(-r[:, 0, 1], r[:, 0, 0]), shift])
+
+
+def rigid(matrices: np.ndarray) -> np.ndarray:
+    """T×4×4 matrices that may hold a scale, as T×3×4 rotations and positions."""
+    turns = matrices[:, :3, :3]
+    return np.concatenate([turns / np.cbrt(np.linalg.det(turns))[:, None, None], matrices[:, :3, 3:]], 2)

@@ -13,18 +13,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...errors import UserError
-from ..contract import Draws, Losses, Scores, VideoModel
-from ..pictures import between_ends
+from ..contract import Draws, Losses, Scores, VideoModel, between_ends
 from ..spec import Protocol
 from ..videoae.config import VALIDATION
-from ..videoae.scene import ANCHOR_EVERY
+from ..videoae.network import ANCHOR_EVERY
 from ..videoae.scoring import score_frames
 from ..videoae.task import AMOUNT, FRAMES
 from ..videoae.viewer import Viewer
 from .config import FLOW, PHASES, RECONSTRUCTION, VideoAE4DConfig
 from .losses import saliency, weighted_errors
-from .plane_flow import PlaneCorrection, PlaneFlow
-from .voxel_flow import VoxelCorrection, VoxelFlow
+from .network import PlaneCorrection, PlaneFlow, VoxelCorrection, VoxelFlow
 
 
 class Change(NamedTuple):

@@ -14,8 +14,7 @@ from ...layers.hub import read_weights
 from ...layers.warp import resize, resize_motion, warp
 from ..config import PaperConfig
 from ..interpolator import Interpolator, Planes
-from .motion import MotionNetwork, PyramidLevel
-from .synthesis import FilterNetwork, candidate_points
+from .network import FilterNetwork, MotionNetwork, PyramidLevel, candidate_points
 
 MOTION_PIXELS = 1280 * 720
 """The motion of larger pictures is estimated at about this size. At 4K its dense blocks would take 10 GB."""
