@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from frameloom.datasets.splits.duplicates import near_duplicates
-from frameloom.datasets.splits.fingerprints import MARK, MOMENT
+from frameloom.datasets.splits.duplicates import MARK, MOMENT, near_duplicates
 from frameloom.datasets.synthetic import moving_digits
 from frameloom.media.writer import write_clip
 

@@ -30,7 +30,7 @@ from loader_peers import BATCH, RATE, SEGMENT_FRAMES, SHAPES, Shape
 
 from frameloom.cli.common import table
 from frameloom.clips.spec import ClipSpec
-from frameloom.datasets import cache
+from frameloom.datasets import fetch
 from frameloom.datasets.dataset import open_dataset
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.media.reader import open_video
@@ -200,7 +200,7 @@ def alone(work: Path, videos: list[Path], results: Results) -> None:
         for name in ("default", "lossless"):
             run = ours(folder / name)
             results[f"Frameloom {name}, disk"][shape.name] = min(per_clip(run, time.process_time) for _ in range(2))
-        shutil.rmtree(cache.folder(), ignore_errors=True)
+        shutil.rmtree(fetch.cache_folder(), ignore_errors=True)
         run = ours(url := uploaded(folder / "default"))
         for state in ("cold", "warm"):
             results[f"Frameloom default, S3 {state}"][shape.name] = per_clip(run)
@@ -258,7 +258,7 @@ def through_ray(work: Path, results: Results, uncached: bool) -> None:
         ) -> None:
             per_clip(functools.partial(run, warm_with or url, 2))  # workers import, and connect
             if warm_with:
-                shutil.rmtree(cache.folder(), ignore_errors=True)
+                shutil.rmtree(fetch.cache_folder(), ignore_errors=True)
             results[name][shape.name] = per_clip(functools.partial(run, url, shards))
             print(f"{shape.name}, {name}: {results[name][shape.name]:.3g}", file=sys.stderr, flush=True)
 

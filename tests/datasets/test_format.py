@@ -14,7 +14,7 @@ from PIL import Image
 
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.dataset import open_dataset
-from frameloom.datasets.ingest import shards, staging
+from frameloom.datasets.ingest import shards
 from frameloom.datasets.manifest import SPLITS
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.errors import UserError
@@ -45,7 +45,7 @@ def test_stock_webdataset_reads_every_payload(tmp_path):
 )
 def test_every_frame_comes_back_once(clips):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(staging, "MOST_FRAMES", 7)
+        patch.setattr(shards, "MOST_FRAMES", 7)
         patch.setattr(shards, "SHARD_BYTES", 5000)
         dataset = open_dataset(write_arrays(folder, clips).pinned)
         found = {name: {} for name in clips}

@@ -149,7 +149,7 @@ def test_no_usable_file_is_an_error(tmp_path):
 
 FAULTY_DECODER = """
 import ctypes
-from frameloom.datasets import decoder, readers
+from frameloom.datasets.ingest import readers
 real = readers.open_video
 def faulty(path, **options):
     if path.name == "3.mp4": ctypes.string_at(0)
@@ -157,7 +157,7 @@ def faulty(path, **options):
     if path.name == "7.mp4": raise MemoryError
     return real(path, **options)
 readers.open_video = faulty
-decoder.serve()
+readers.serve()
 """
 
 
@@ -196,7 +196,7 @@ def test_a_refusal_knows_whether_its_cause_may_pass(error, passing):
 
 KILLED_INGEST = """
 import os, sys
-from frameloom.datasets import job
+from frameloom.datasets.ingest import job
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
 def one_job(work, jobs):

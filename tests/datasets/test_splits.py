@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.clips.cuts import thumbnail
-from frameloom.datasets.ingest.listing import Listing
+from frameloom.datasets.ingest.inputs import Listing
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
-from frameloom.datasets.splits import fingerprints
+from frameloom.datasets.splits import duplicates
 from frameloom.datasets.splits.assignment import SHARES, Item, components, deal, in_time
 from frameloom.datasets.splits.duplicates import near_duplicates
 from frameloom.datasets.splits.rules import Imposed, split_fields
@@ -19,10 +19,10 @@ from support.footage import ffmpeg, scene
 
 
 def marks(frames, rate=25):
-    fingerprint = fingerprints.Fingerprint()
+    fingerprint = duplicates.Fingerprint()
     for number, frame in enumerate(frames):
         fingerprint.add(number / rate, thumbnail(frame))
-    return fingerprints.parse(fingerprint.finish())
+    return duplicates.parse_marks(fingerprint.finish())
 
 
 @st.composite

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from frameloom.clips.spec import ClipSpec
-from frameloom.datasets import cache, fetch
+from frameloom.datasets import fetch
 from frameloom.datasets.dataset import open_dataset
 from frameloom.datasets.ingest import shards
 from frameloom.datasets.synthetic import write_arrays
@@ -42,7 +42,7 @@ def a_pass(url):
 
 
 def cached_bytes():
-    return sum(path.stat().st_size for path in cache.folder().iterdir())
+    return sum(path.stat().st_size for path in fetch.cache_folder().iterdir())
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut", "delete", "entries", "rows"])
@@ -66,7 +66,7 @@ def test_a_warm_cache_asks_for_nothing_and_a_damaged_one_heals(s3, tmp_path, mon
     write(s3), write(tmp_path / "d")
     expected = a_pass(tmp_path / "d")
     assert (a_pass(s3) == expected).all()
-    for path in cache.folder().iterdir():
+    for path in fetch.cache_folder().iterdir():
         path.write_bytes(b"\1" * path.stat().st_size)
     assert (a_pass(s3) == expected).all()
     monkeypatch.delattr(fetch.Store, "from_storage")

@@ -37,7 +37,7 @@ def contents(url):
     ("place", "before"),
     [
         ("folder", "frameloom.datasets.ingest.job:decode"),
-        ("folder", "frameloom.datasets.ingest.job_results:save"),
+        ("folder", "frameloom.datasets.ingest.job:save_result"),
         ("folder", "frameloom.datasets.ingest.publish:store_manifest"),
         ("bucket", "frameloom.datasets.ingest.job:decode"),
         ("bucket", "frameloom.datasets.ingest.publish:store_manifest"),

@@ -154,8 +154,8 @@ def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
 
 
 def _verify(arguments: Verify) -> None:
-    from ..datasets.dataset import open_dataset
-    from ..datasets.verify import faults, files_of, overlaps
+    from ..datasets.dataset import faults, files_of, open_dataset
+    from ..datasets.manifest import overlaps
     from ..progress import Progress
 
     dataset = open_dataset(arguments.dataset)

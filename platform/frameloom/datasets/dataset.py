@@ -1,10 +1,12 @@
-"""A dataset, opened for reading."""
+"""A dataset, opened for reading, and the check of its files against its manifest."""
 
 import functools
 import gzip
+import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,29 @@ import numpy as np
 from ..clips.plan import Clip, Plan, Unsuited
 from ..clips.spec import ClipSpec
 from ..errors import UserError, suggest
+from ..storage.files import list_folder
 from . import payloads
 from .fetch import Store
 from .loader import Clips
-from .manifest import CODECS, SPLITS, Kind, Manifest, Part, Source, load, split_version
+from .manifest import (
+    CODECS,
+    INDEX,
+    SHARDS,
+    SPLITS,
+    Kind,
+    Manifest,
+    Part,
+    Source,
+    Stored,
+    can_list,
+    load,
+    size_if_there,
+    split_version,
+)
 
 PER_FRAME_FIELDS = ("times", "intrinsics", "world_to_camera", "centres")
+CHECKED_WHOLE_UP_TO = 256 << 20
+_CHUNK = 8 << 20
 
 
 def open_dataset(url: str | os.PathLike[str]) -> "Dataset":
@@ -123,8 +142,6 @@ class Dataset:
 
     def check(self) -> None:
         """Raises for a missing or cut shard and, in a small dataset, a damaged one. Quick enough to precede a run."""
-        from .verify import CHECKED_WHOLE_UP_TO, faults
-
         size = sum(shard.tar.size for shard in self.manifest.shards)
         for file, how in faults(self, checksums=size <= CHECKED_WHOLE_UP_TO):
             raise self.store.damaged(file, how)
@@ -133,3 +150,43 @@ class Dataset:
         if split not in SPLITS:
             raise UserError(f"There is no split {split}. {suggest(split, SPLITS)}")
         return self.classes[self.classes["split"] == SPLITS.index(split)]
+
+
+def files_of(dataset: Dataset) -> list[Stored]:
+    manifest = dataset.manifest
+    return [*(file for shard in manifest.shards for file in (shard.tar, shard.entries)), *manifest.tables.values()]
+
+
+def sizes_in(url: str) -> dict[str, int]:
+    return {f"{part}/{name}": size for part in (SHARDS, INDEX) for name, size in list_folder(f"{url}/{part}").items()}
+
+
+def faults(
+    dataset: Dataset, checksums: bool = True, on_progress: Callable[[int], None] = lambda done: None
+) -> Iterator[tuple[Stored, str]]:
+    """Each file that is not as the manifest says, and how. Reads the storage itself, never the cache."""
+    sizes = sizes_in(dataset.url) if can_list(dataset.url) else None
+
+    def fault(file: Stored) -> str | None:
+        size = size_if_there(f"{dataset.url}/{file.path}") if sizes is None else sizes.get(file.path)
+        if size is None:
+            return "missing"
+        if size != file.size:
+            return f"damaged: it has {size} bytes instead of {file.size}"
+        if not checksums:
+            return None
+        digest = hashlib.sha256()
+        for start in range(0, file.size, _CHUNK):
+            digest.update(dataset.store.from_storage(file, start, min(file.size, start + _CHUNK)))
+        return None if digest.hexdigest() == file.sha256 else "damaged: its checksum is wrong"
+
+    files = files_of(dataset)
+    pool = ThreadPoolExecutor(8)
+    each = pool.map if checksums or sizes is None else map
+    try:
+        for done, (file, how) in enumerate(zip(files, each(fault, files), strict=True), 1):
+            on_progress(done)
+            if how:
+                yield file, how
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,19 +1,25 @@
-"""Reads a dataset's bytes from disk, the cache or the bucket, and returns none that fail their checksum."""
+"""Reads a dataset's bytes from disk, the cache or the bucket, and returns none that fail their checksum.
+
+The cache is a bounded copy, on this machine's disk, of the parts of remote datasets that have been read. A file there
+is as long as its original, with holes where nothing has been read yet. Readers check every frame anyway, so a hole, a
+half-written block and a damaged one are all the same thing, a miss, and processes need no locks.
+"""
 
 import contextlib
 import errno
 import functools
 import hashlib
 import os
+import shutil
 import struct
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+from ..config import home
 from ..errors import UserError
 from ..storage.files import as_user_error, is_local, open_url
-from . import cache
 from .manifest import ENTRY, Manifest, Shard, Stored
 from .payloads import check
 
@@ -24,6 +30,7 @@ OPEN_FILES = 256
 _entry_at = struct.Struct("<QII").unpack_from
 
 Read = Callable[[Stored, int, int], bytes]
+CACHE_GB = 50
 
 
 class Damaged(UserError):
@@ -52,9 +59,9 @@ class Store:
     @functools.cached_property
     def _cached(self) -> set[str]:
         manifest = self._manifest
-        with as_user_error(cache.folder()):
+        with as_user_error(cache_folder()):
             shards = manifest.shards
-            return cache.reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
+            return _reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
 
     def damaged(self, file: Stored, how: str) -> Damaged:
         return Damaged(f"{self.url}/{file.path} is {how}. `frameloom data verify` says how to mend the dataset.")
@@ -62,7 +69,7 @@ class Store:
     def table(self, name: str) -> Path:
         """A checked local copy of one of the manifest's tables."""
         file = self._manifest.tables[name]
-        path = Path(self.url, file.path) if self.is_local else cache.path_of(file)
+        path = Path(self.url, file.path) if self.is_local else _cache_path(file)
         with as_user_error(path):
             if _holds(path, file):
                 return path
@@ -104,9 +111,9 @@ class Store:
                     return _File(f"{self.url}/{file.path}", os.O_RDONLY)
                 except FileNotFoundError:
                     raise self.damaged(file, "missing") from None
-        with as_user_error(cache.folder()):
-            cache.folder().mkdir(parents=True, exist_ok=True)
-            opened = _File(str(cache.path_of(file)), os.O_RDWR | os.O_CREAT)
+        with as_user_error(cache_folder()):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            opened = _File(str(_cache_path(file)), os.O_RDWR | os.O_CREAT)
             os.ftruncate(opened.descriptor, file.size)
             return opened
 
@@ -188,3 +195,43 @@ def _frames(shard: Shard, entries: Sequence[int], read: Read, gap: int) -> list[
                 return None
             frames.append(frame)
     return frames
+
+
+def cache_folder() -> Path:
+    return home() / "cache" / "datasets"
+
+
+def _cache_path(file: Stored) -> Path:
+    return cache_folder() / file.sha256
+
+
+def _reserve(needed: Collection[Stored], wanted: Iterable[Stored]) -> set[str]:
+    """Gives the paths of `needed` and of as many of `wanted` as fit. The least recently reserved make room."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    present = {}
+    for entry in os.scandir(cache_folder()):
+        with contextlib.suppress(FileNotFoundError):
+            present[entry.name] = entry.stat()
+    room = _budget(sum(status.st_blocks * 512 for status in present.values()))
+    kept = set()
+    for file in (*needed, *wanted):
+        if file.size <= room or file in needed:
+            room -= file.size
+            kept.add(file.path)
+            if present.pop(file.sha256, None):
+                with contextlib.suppress(FileNotFoundError):
+                    os.utime(_cache_path(file))
+    for name, status in sorted(present.items(), key=lambda pair: -pair[1].st_mtime):
+        room -= status.st_size
+        if room < 0:
+            (cache_folder() / name).unlink(missing_ok=True)
+    return kept
+
+
+def _budget(in_use: int) -> int:
+    if not (setting := os.environ.get("FRAMELOOM_CACHE_GB")):
+        return min(CACHE_GB * 10**9, (shutil.disk_usage(cache_folder()).free + in_use) // 2)
+    try:
+        return int(float(setting) * 10**9)
+    except (ValueError, OverflowError):
+        raise UserError(f"FRAMELOOM_CACHE_GB must be a number of gigabytes, not {setting}.") from None

@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -181,3 +183,11 @@ def _why_none(url: str) -> str:
     if names:
         return f"There is no dataset at {url}. If it holds videos, make one with `frameloom shard`."
     return f"There is no dataset at {url}."
+
+
+def overlaps(sources: Iterable[Source]) -> list[list[Source]]:
+    """The groups of near-duplicates that are in more than one split."""
+    groups = defaultdict(list)
+    for source in sources:
+        groups[source.group].append(source)
+    return [group for group in groups.values() if len({source.splits for source in group}) > 1]

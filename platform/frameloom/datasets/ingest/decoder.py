@@ -16,9 +16,10 @@ from typing import Any
 
 from ...errors import UserError
 from ...media.limits import Unusable
-from .staging import Spooled
+from .shards import Spooled
 
 STALL_SECONDS = 60  # without one new frame
+_QUIET_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"  # even during the imports
 
 
 @dataclass
@@ -80,7 +81,7 @@ def _start() -> subprocess.Popen[bytes]:
         "OPENBLAS_NUM_THREADS": "1",
         "OMP_NUM_THREADS": "1",
     }
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    command = [sys.executable, "-P", "-c", f"{_QUIET_INTERRUPT}; from {__package__}.readers import serve; serve()"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables)
 
 
@@ -93,33 +94,3 @@ def _end(child: subprocess.Popen[bytes]) -> int:
 def end_idle_decoders() -> None:
     while child := _take():
         _end(child)
-
-
-def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends the process, even inside a C loop
-    from .readers import read_source
-
-    replies, parent = os.fdopen(os.dup(1), "w"), os.getppid()
-    os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
-    for line in sys.stdin:
-        request = Request(**json.loads(line))
-
-        def alive(seconds: int = request.stall_seconds) -> None:
-            signal.alarm(seconds)
-            if os.getppid() != parent:
-                sys.exit()
-
-        alive()
-        try:
-            reply = asdict(read_source(request, alive))
-        except Unusable as error:
-            reply = {"reason": error.reason, "passing": error.passing}
-        except UserError as error:
-            reply = {"error": str(error)}
-        except OSError as error:  # the spool's disk, which no other file would find in better order
-            reply = {"error": f"Cannot decode into {request.folder}: {error.strerror or error}. TMPDIR moves it."}
-        except Exception as error:
-            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "passing": True}
-        signal.alarm(0)
-        print(json.dumps(reply), file=replies, flush=True)

@@ -17,17 +17,13 @@ from ...progress import Progress
 from ...storage.files import absolute_url, is_local, list_folder
 from ...storage.lease import Lease, leased
 from ...storage.retry import retrying
-from ..dataset import Dataset, open_dataset
+from ..dataset import Dataset, open_dataset, sizes_in
 from ..manifest import INDEX, LATEST, MANIFESTS, RECEIPTS, SHARDS, can_list, latest_version, split_version
 from ..splits.assignment import Lot
 from ..splits.rules import Imposed
-from ..verify import sizes_in
-from . import job_results
 from .decoder import end_idle_decoders
-from .inputs import SIDECARS, VIDEO_SUFFIXES, Input, find_inputs, printable
-from .job import Job, digest_of, run_job
-from .job_results import READER, Outcome, Receipt
-from .listing import Listing, list_source
+from .inputs import SIDECARS, VIDEO_SUFFIXES, Input, Listing, find_inputs, list_source, printable
+from .job import READER, Job, Outcome, Receipt, digest_of, load_results, run_job, save_result
 from .publish import Key, Written, publish
 from .recipe import Recipe
 
@@ -124,7 +120,7 @@ class _Selection(NamedTuple):
 def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Executor) -> Summary:
     source, listing, everything, inputs, left_out, imposed = selection
     _check_same_samples(before := existing(lease.url), recipe)  # again: the last holder may have made a version
-    earlier = list(job_results.load(lease.url, recipe.sample_settings()))
+    earlier = list(load_results(lease.url, recipe.sample_settings()))
     done = _already_done(lease, listing, recipe, inputs, earlier)
     pending = [each for each in inputs if each.name not in done]
     if pending:
@@ -281,7 +277,7 @@ def _already_done(
         if same:
             done[each.name] = same[0]
     for shards, outcomes in restamped.items():  # so that the next ingest need not read them
-        job_results.save(lease, recipe.sample_settings(), Receipt(list(shards), outcomes).to_bytes())
+        save_result(lease, recipe.sample_settings(), Receipt(list(shards), outcomes).to_bytes())
     return done
 
 

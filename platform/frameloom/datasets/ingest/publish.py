@@ -14,13 +14,24 @@ import numpy as np
 from ...errors import UserError
 from ...storage.lease import Lease
 from ..dataset import Dataset
-from ..manifest import CLASS, CODECS, INDEX, LATEST, MANIFESTS, ROW, SPLITS, Manifest, Shard, Source, Stored, version_of
-from ..splits import fingerprints
+from ..manifest import (
+    CLASS,
+    CODECS,
+    INDEX,
+    LATEST,
+    MANIFESTS,
+    ROW,
+    SPLITS,
+    Manifest,
+    Shard,
+    Source,
+    Stored,
+    overlaps,
+    version_of,
+)
 from ..splits.assignment import SHARES, Item, Lot, components, deal, in_time
-from ..splits.duplicates import near_duplicates
-from ..verify import overlaps
-from .shards import store_file, temporary_folder
-from .staging import Spooled
+from ..splits.duplicates import STILL, near_duplicates, parse_marks
+from .shards import Spooled, store_file, temporary_folder
 
 Key = tuple[str, str]  # a source's name and digest
 
@@ -190,7 +201,7 @@ def _split(
 
 
 def _copies(written: Sequence[Written]) -> set[tuple[int, int]]:
-    alike = near_duplicates([fingerprints.parse(each.marks) for each in written])
+    alike = near_duplicates([parse_marks(each.marks) for each in written])
     return {*alike, *_ties([each.source.digest for each in written])}
 
 
@@ -207,7 +218,7 @@ def _excerpts(written: Sequence[Written], copies: Iterable[tuple[int, int]]) -> 
     for first, each in zip(firsts, written, strict=True):
         longest[first] = max(longest[first], each.source.frames)
     shorter = (at for at, each in enumerate(written) if each.source.frames < 0.98 * longest[firsts[at]])
-    return {at for at in shorter if fingerprints.STILL not in fingerprints.parse(written[at].marks)["kind"]}
+    return {at for at in shorter if STILL not in parse_marks(written[at].marks)["kind"]}
 
 
 SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:6], *ROW.names)])  # type: ignore[index, misc]

@@ -1,29 +1,36 @@
-"""Reads one source, of any layout, into a spool."""
+"""What the decoding process runs: it reads one source, of any layout, and stages its samples."""
 
 import contextlib
 import functools
+import json
+import os
+import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
 from ...clips.retiming import ASSUMED_RATE
+from ...errors import UserError
+from ...media.container import open_file
+from ...media.limits import Unusable, check_length, check_size
 from ...media.names import UNORDERED
 from ...media.reader import Unusable, Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
 from ...media.video import resample
 from ..manifest import SPLITS
-from ..synthetic.digits import moving_digits, read_idx
-from ..synthetic.shapes import moving_shape
-from .arrays import HUMAN36M_RATE, read_array, read_human36m
+from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
 from .decoder import Request
 from .recipe import Recipe
-from .staging import Frame, Spooled, spool
+from .shards import Frame, Spooled, spool
 
 _digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
+HUMAN36M_RATE = 50
+HUMAN36M_JOINTS = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
 
 
 @dataclass
@@ -32,6 +39,34 @@ class _Opened:
     rate: float
     original_size: tuple[int, int] | None = None
     camera_fault: str = ""
+
+
+def serve() -> None:
+    """The decoding process's loop."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends the process, even inside a C loop
+    replies, parent = os.fdopen(os.dup(1), "w"), os.getppid()
+    os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
+    for line in sys.stdin:
+        request = Request(**json.loads(line))
+
+        def alive(seconds: int = request.stall_seconds) -> None:
+            signal.alarm(seconds)
+            if os.getppid() != parent:
+                sys.exit()
+
+        alive()
+        try:
+            reply = asdict(read_source(request, alive))
+        except Unusable as error:
+            reply = {"reason": error.reason, "passing": error.passing}
+        except UserError as error:
+            reply = {"error": str(error)}
+        except OSError as error:  # the spool's disk, which no other file would find in better order
+            reply = {"error": f"Cannot decode into {request.folder}: {error.strerror or error}. TMPDIR moves it."}
+        except Exception as error:
+            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "passing": True}
+        signal.alarm(0)
+        print(json.dumps(reply), file=replies, flush=True)
 
 
 def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
@@ -122,3 +157,45 @@ def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
             for at, frame in enumerate(frames)
         )
     return _Opened(frames, rate, shown)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """Float T×joints×3, or uint8 T×H×W×3."""
+    with open_file(path):
+        try:
+            array = np.lib.format.open_memmap(path, mode="r")  # never unpickles
+        except (ValueError, EOFError, SyntaxError):
+            raise Unusable(path, "truncated, or not a NumPy array of plain numbers") from None
+    is_skeleton, is_video = array.ndim == 3 and array.dtype.kind == "f", array.ndim == 4 and array.dtype == np.uint8
+    if not (is_skeleton or is_video) or array.shape[-1] != 3 or not array.size:
+        raise Unusable(path, f"an array of {array.dtype} {array.shape}, not float T×joints×3 or uint8 T×H×W×3")
+    check_length(path, 0, len(array))
+    check_size(path, *array.shape[1:3])
+    return _finite(path, array) if is_skeleton else array
+
+
+def read_human36m(path: Path) -> np.ndarray:
+    """The first camera's 17 joints, in metres, with y up."""
+    try:
+        import h5py
+    except ImportError:
+        raise UserError("Human3.6M's files need h5py: pip install h5py") from None
+    with open_file(path) as opened:
+        try:
+            with h5py.File(opened) as file:
+                camera = file["camera"][:]
+                first = camera == camera[0]
+                numbers, joints = file["frame"][:][first], file["pose/3d"][:][first][:, HUMAN36M_JOINTS]
+        except (OSError, KeyError, IndexError):
+            raise Unusable(path, "truncated, or not an h36m-fetch annot.h5 with camera, frame and pose/3d") from None
+    if (np.diff(numbers) != 1).any():
+        raise Unusable(path, "its frames were thinned, so a stride has no fixed duration; extract every frame")
+    return _finite(path, joints * [0.001, -0.001, -0.001])
+
+
+def _finite(path: Path, joints: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        joints = joints.astype(np.float32)
+    if len(bad := np.flatnonzero(~np.isfinite(joints).all(axis=(1, 2)))):
+        raise Unusable(path, f"its frame {bad[0]} holds NaN or infinity")
+    return joints

@@ -11,8 +11,7 @@ from typing import Any
 
 from ...errors import UserError, suggest
 from ...storage.files import as_user_error
-from ..ingest.inputs import matcher
-from ..ingest.listing import Listing
+from ..ingest.inputs import Listing, matcher
 from ..ingest.recipe import Members, Recipe
 from ..manifest import SPLITS
 

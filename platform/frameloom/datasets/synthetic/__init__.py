@@ -11,12 +11,10 @@ from ...storage.lease import leased
 from ..dataset import Dataset
 from ..ingest.cameras import Camera
 from ..ingest.publish import Written, publish
-from ..ingest.shards import ShardWriter, temporary_folder
-from ..ingest.staging import Frame, spool
+from ..ingest.shards import Frame, ShardWriter, spool, temporary_folder
 from ..manifest import SPLITS, Shard
-from .digits import moving_digits
 from .moves import camera_move
-from .shapes import moving_shape
+from .moving import moving_digits, moving_shape
 
 __all__ = ["moving_digits", "moving_shape", "write_arrays", "write_camera_moves", "write_moving_digits"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import UserError
 from ..dataset import Dataset, open_dataset
 from . import write_arrays
-from .digits import moving_digits
+from .moving import moving_digits
 
 CLIPS, FRAMES = 400, 20
 

@@ -1,4 +1,4 @@
-"""Stochastic Moving MNIST: two digits that glide, and leave each wall in a random direction."""
+"""Generated clips: Stochastic Moving MNIST, whose digits leave each wall in a random direction, and moving shapes."""
 
 import gzip
 import struct
@@ -11,6 +11,7 @@ from ...clips.draws import uniform
 from ...media.limits import Unusable
 
 CANVAS, DIGIT, SPEED = 64, 32, 4
+SMALLEST, LARGEST = 8, 14  # a shape's width
 
 
 def moving_digits(digits: np.ndarray, frames: int, clip: int, *, seed: int = 0, count: int = 2) -> np.ndarray:
@@ -52,3 +53,20 @@ def read_idx(path: str | Path) -> np.ndarray:
     except (OSError, EOFError, ValueError, struct.error):
         pass
     raise Unusable(path, "not a whole MNIST image file")
+
+
+def moving_shape(clip: int, seed: int = 0, frames: int = 32) -> tuple[np.ndarray, np.ndarray]:
+    """A circle or square on a curve: uint8 T×64×64×3, and its centres, T×2 (x, y), with a pixel's middle at + 0.5."""
+    kind, size, axis, direction, *rest = uniform(seed, np.array([clip]), 11)[0]
+    radius = (SMALLEST + size * (LARGEST - SMALLEST)) / 2
+    start, stop, *control = rest[:4]
+    points = radius + np.array([(0, start), control, (1, stop)]) * (CANVAS - 2 * radius)
+    points = points[:: 1 if direction < 0.5 else -1, :: 1 if axis < 0.5 else -1]
+    t = np.linspace(0, 1, frames)[:, None]
+    centres = (1 - t) ** 2 * points[0] + 2 * t * (1 - t) * points[1] + t**2 * points[2]  # a quadratic Bézier curve
+
+    x, y = np.abs(np.arange(CANVAS) + 0.5 - centres.T[:, :, None])
+    distance = (np.hypot if kind < 0.5 else np.maximum)(x[:, None, :], y[:, :, None])
+    cover = (radius + 0.5 - distance).clip(0, 1).astype(np.float32)
+    colour = 64 + np.array(rest[4:]) * 191  # never too dark to see
+    return np.stack([np.rint(cover * level).astype(np.uint8) for level in colour.tolist()], axis=-1), centres
