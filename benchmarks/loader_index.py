@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from frameloom.clips.plan import Plan
+from frameloom.clips.plan import ClipPlan
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.dataset import open_dataset
 from frameloom.datasets.ingest.publish import SAMPLE, build_index, store_manifest
@@ -64,14 +64,14 @@ def main() -> None:
         dataset.clips(spec, "train")
         print(f"opening, checksums included: {time.process_time() - start:.2f} s")
 
-        plan, start = Plan(spec, dataset.classes[dataset.classes["split"] == 0], "train"), time.process_time()
+        plan, start = ClipPlan(spec, dataset.classes[dataset.classes["split"] == 0], "train"), time.process_time()
         for step in range(10**6, 10**6 + STEPS):
             for clip in plan.training(0, np.arange(step * BATCH, (step + 1) * BATCH)):
                 dataset.index.item(clip.row)
         print(f"planning a batch of {BATCH}, rows looked up: {(time.process_time() - start) / STEPS * 1000:.1f} ms")
         print(f"memory added: {private_megabytes() - memory:.0f} MB")
 
-        plan, start = Plan(spec, dataset.classes[dataset.classes["split"] == 1], "val"), time.process_time()
+        plan, start = ClipPlan(spec, dataset.classes[dataset.classes["split"] == 1], "val"), time.process_time()
         plan.held_out(1000, dataset.index)
         print(f"choosing 1,000 held-out clips: {time.process_time() - start:.2f} s")
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from frameloom.clips.plan import Plan
+from frameloom.clips.plan import ClipPlan
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.ingest.publish import SAMPLE, build_index
 from frameloom.errors import UserError
@@ -18,7 +18,7 @@ def plan_of(spec, lengths, side=64):
     samples["width"] = samples["height"] = side
     samples["source"] = np.arange(len(lengths))
     index, classes = build_index(samples)
-    return Plan(spec, classes, "It"), index, np.array(lengths)[index["source"]]
+    return ClipPlan(spec, classes, "It"), index, np.array(lengths)[index["source"]]
 
 
 lengths = st.lists(st.integers(1, 700), min_size=1, max_size=8)

@@ -13,7 +13,7 @@ from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.splits import duplicates
 from frameloom.datasets.splits.assignment import SHARES, Item, components, deal, in_time
 from frameloom.datasets.splits.duplicates import near_duplicates
-from frameloom.datasets.splits.rules import Imposed, split_fields
+from frameloom.datasets.splits.rules import SplitRules, split_fields
 from frameloom.errors import UserError
 from support.footage import ffmpeg, scene
 
@@ -65,8 +65,8 @@ def test_crowds_of_copies_do_not_starve_train():
 
 def assigned(tmp_path, table, sources):
     (tmp_path / "s.csv").write_text(table, encoding="utf-8", newline="")
-    imposed = Imposed(Listing("/home/me/videos", {}, {}), Recipe(**split_fields(str(tmp_path / "s.csv"))))
-    shares, unmatched = imposed.assign(sources)
+    rules = SplitRules(Listing("/home/me/videos", {}, {}), Recipe(**split_fields(str(tmp_path / "s.csv"))))
+    shares, unmatched = rules.assign(sources)
     return ["".join(shares[source]) for source in sources], unmatched
 
 

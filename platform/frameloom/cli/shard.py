@@ -12,7 +12,7 @@ from .common import emit, parse
 from .data import describe, facts, listed
 
 if TYPE_CHECKING:
-    from ..datasets.ingest.job import Job
+    from ..datasets.ingest.job import IngestJob
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def main(argv: list[str]) -> None:
     emit(facts(dataset) | more, lines, as_json=arguments.json)
 
 
-def _on_cluster(work: Callable[["Job"], bytes], jobs: Sequence["Job"]) -> Iterable[bytes]:
+def _on_cluster(work: Callable[["IngestJob"], bytes], jobs: Sequence["IngestJob"]) -> Iterable[bytes]:
     """Imports Ray only when there is work for it."""
     from ..cluster.ingest import on_cluster
 

@@ -36,7 +36,7 @@ class Clip:
     """Tilt in degrees, zoom factor, the x and y fractions that place the zoomed crop, and the shift of hue."""
 
 
-class Plan:
+class ClipPlan:
     """`classes` has the fields first_row, rows, frames, width, height and source_frames. `what` names the data."""
 
     def __init__(self, spec: ClipSpec, classes: np.ndarray, what: str) -> None:

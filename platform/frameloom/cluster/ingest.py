@@ -8,7 +8,7 @@ import numpy as np
 import ray
 import ray.data
 
-from ..datasets.ingest.job import Job
+from ..datasets.ingest.job import IngestJob
 from ..datasets.ingest.pipeline import on_this_machine
 from ..errors import UserError
 from ..storage.files import is_local
@@ -19,7 +19,7 @@ from .runtime import connect, quiet_data
 log = logging.getLogger(__name__)
 
 
-def on_cluster(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[bytes]:
+def on_cluster(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob]) -> Iterator[bytes]:
     """An executor for `ingest`. Ray runs a job again when its node is lost, which is safe: jobs are repeatable."""
     with connect() as cluster:
         if cluster.multi_node and (is_local(jobs[0].source) or is_local(jobs[0].lease.url)):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..clips.plan import Clip, Plan, Unsuited
+from ..clips.plan import Clip, ClipPlan, Unsuited
 from ..clips.spec import ClipSpec
 from ..errors import UserError, suggest
 from ..storage.files import list_folder
@@ -25,8 +25,8 @@ from .manifest import (
     SPLITS,
     Kind,
     Manifest,
-    Part,
-    Source,
+    SourceRecord,
+    SplitPart,
     Stored,
     can_list,
     load,
@@ -80,12 +80,12 @@ class Dataset:
         return np.asarray(np.load(self.store.table("rows"), mmap_mode="r"))
 
     @functools.cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceRecord]:
         sources = []
         for fields in self.lines("sources"):
-            fields["parts"] = [Part(*part) for part in fields["parts"]]
+            fields["parts"] = [SplitPart(*part) for part in fields["parts"]]
             fields["size"], fields["original_size"] = tuple(fields["size"]), tuple(fields["original_size"])
-            sources.append(Source(**{name: fields[name] for name in Source.__dataclass_fields__}))
+            sources.append(SourceRecord(**{name: fields[name] for name in SourceRecord.__dataclass_fields__}))
         return sources
 
     def lines(self, table: str) -> Iterator[Any]:
@@ -102,7 +102,7 @@ class Dataset:
         if not len(classes):
             others = " and ".join(name for name in SPLITS if self.manifest.splits[name]["frames"])
             raise Unsuited(f"The {split} split of {self.url} is empty; its frames are in {others}.")
-        plan = Plan(spec, classes, f"The {split} split of {self.url}")
+        plan = ClipPlan(spec, classes, f"The {split} split of {self.url}")
         return Clips(plan, self.index, self.manifest.shards, self.store)
 
     def samples(self, split: str = "train") -> Iterator[np.ndarray]:

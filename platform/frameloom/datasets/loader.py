@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from ..clips.augment import jitter, render, window_size
-from ..clips.plan import Clip, Plan
+from ..clips.plan import Clip, ClipPlan
 from ..errors import UserError
 from . import payloads
 from .fetch import Store
@@ -24,7 +24,7 @@ Bytes = list[memoryview]
 class Clips:
     """The clips that one `ClipSpec` takes from one split. Made by `Dataset.clips`."""
 
-    def __init__(self, plan: Plan, index: np.ndarray, shards: Sequence[Shard], store: Store) -> None:
+    def __init__(self, plan: ClipPlan, index: np.ndarray, shards: Sequence[Shard], store: Store) -> None:
         self.spec = plan.spec
         self.plan, self._index, self._shards, self._store = plan, index, shards, store
 

@@ -55,14 +55,14 @@ class Shard(NamedTuple):
         return {"tar": self.tar._asdict(), "entries": self.entries._asdict(), "samples": self.samples}
 
 
-class Part(NamedTuple):
+class SplitPart(NamedTuple):
     split: str
     first_frame: int
     frames: int
 
 
 @dataclass(slots=True)
-class Source:
+class SourceRecord:
     """One video, frame folder or skeleton sequence."""
 
     source: str
@@ -74,7 +74,7 @@ class Source:
     size: tuple[int, int]
     """Width and height as stored."""
     original_size: tuple[int, int]
-    parts: list[Part] = field(default_factory=list)
+    parts: list[SplitPart] = field(default_factory=list)
     """One, unless it is split in time."""
     group: str = ""
     """The first, by name, of the sources that it duplicates; often itself."""
@@ -185,7 +185,7 @@ def _why_none(url: str) -> str:
     return f"There is no dataset at {url}."
 
 
-def overlaps(sources: Iterable[Source]) -> list[list[Source]]:
+def overlaps(sources: Iterable[SourceRecord]) -> list[list[SourceRecord]]:
     """The groups of near-duplicates that are in more than one split."""
     groups = defaultdict(list)
     for source in sources:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..datasets.dataset import Dataset
-from ..datasets.manifest import Source
+from ..datasets.manifest import SourceRecord
 
 LINEAGE, SOURCES = "lineage.json", "sources.jsonl.gz"
 
@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     end: float
 
 
-def stretches(sources: Iterable[Source], split: str) -> Iterator[Seen]:
+def stretches(sources: Iterable[SourceRecord], split: str) -> Iterator[Seen]:
     for source in sources:
         for part in source.parts:
             if part.split == split:

@@ -12,7 +12,7 @@ import torch
 
 from ..datasets.dataset import Dataset
 from ..datasets.loader import REQUESTS_IN_FLIGHT
-from ..datasets.manifest import Source
+from ..datasets.manifest import SourceRecord
 from ..metrics.intervals import half_width
 from ..metrics.trajectory import ate, centres
 from ..models.contract import Draws, Scores, VideoModel
@@ -121,7 +121,7 @@ class HeldOut:
         return self.starts[-1]
 
     @functools.cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceRecord]:
         """Each clip's."""
         numbers = self.dataset.index["source"][[clip.row for batch in self.batches for clip in batch]]
         return [self.dataset.sources[number] for number in numbers]

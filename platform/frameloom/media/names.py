@@ -43,7 +43,7 @@ class Unordered(Exception):
     """The names allow several orders, or none."""
 
 
-class _Frame(NamedTuple):
+class _FrameName(NamedTuple):
     name: str
     texts: list[str]
     """What stands before each field, and after the last."""
@@ -75,7 +75,7 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
     stems = _without_hashes(_year_first([_in_24_hours(_stem(name)) for name in pictures]))
     for name, stem in zip(pictures, stems, strict=True):
         parts = _FIELD.split(stem)
-        groups["#".join(parts[::2]), len(parts)].append(_Frame(name, parts[::2], parts[1::2]))
+        groups["#".join(parts[::2]), len(parts)].append(_FrameName(name, parts[::2], parts[1::2]))
 
     strays = {frames[0].name for frames in groups.values() if len(frames) == 1 and frames[0].fields}
     numbered = [frame.name for frames in groups.values() for frame in frames if frame.fields]
@@ -141,18 +141,18 @@ def _by_leading_number(names: list[str]) -> list[str]:
     return [by_number[number] for number in sorted(by_number)] if len(by_number) == len(names) else []
 
 
-def _grouped(frames: list[_Frame], key: Callable[[_Frame], str]) -> dict[str, list[_Frame]]:
+def _grouped(frames: list[_FrameName], key: Callable[[_FrameName], str]) -> dict[str, list[_FrameName]]:
     groups = defaultdict(list)
     for frame in frames:
         groups[key(frame)].append(frame)
     return groups
 
 
-def _runs(frames: list[_Frame], labels: Sequence[int] = ()) -> dict[str, list[str]]:
+def _runs(frames: list[_FrameName], labels: Sequence[int] = ()) -> dict[str, list[str]]:
     """Frames of one pattern. The fields at `labels` tell videos apart, and stay in the pattern."""
     texts = frames[0].texts
 
-    def pattern(frame: _Frame, kept: Sequence[int]) -> str:
+    def pattern(frame: _FrameName, kept: Sequence[int]) -> str:
         return texts[0] + "".join((f if at in kept else "#") + texts[at + 1] for at, f in enumerate(frame.fields))
 
     def split(more: list[int]) -> dict[str, list[str]]:

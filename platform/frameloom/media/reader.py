@@ -12,7 +12,7 @@ from .decode import VideoFile
 from .limits import PathLike, Unusable
 from .names import UNORDERED, Unordered, sequences, suffix
 from .stills import Stills, is_picture, read_animation, read_picture, read_strip
-from .video import Fit, Size, Video
+from .video import Fit, FrameSize, Video
 
 __all__ = ["Unusable", "Video", "VideoFile", "open_frames", "open_strip", "open_video", "read_image"]
 
@@ -49,7 +49,7 @@ def open_strip(path: PathLike) -> Video:
     return Stills(path, ((frame, 0) for frame in frames), len(frames))
 
 
-def read_image(path: PathLike, size: Size | None = None, fit: Fit = "crop") -> np.ndarray:
+def read_image(path: PathLike, size: FrameSize | None = None, fit: Fit = "crop") -> np.ndarray:
     """uint8 H×W×3 RGB. Of a video, the first frame."""
     with open_video(path, threads=1) as video:
         return next(video.frames(size, fit))[1].copy()

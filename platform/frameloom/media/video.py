@@ -16,7 +16,7 @@ from .limits import PathLike, Unusable, check_length
 
 T = TypeVar("T")
 Fit = Literal["crop", "stretch"]
-Size = tuple[int, int]
+FrameSize = tuple[int, int]
 # Without the last two flags, colours come out up to three levels dark and chroma is blocky.
 SCALER = "flags=bicubic+accurate_rnd+full_chroma_int"
 
@@ -33,7 +33,7 @@ class Orientation:
         steps = (("transpose=cclock_flip", self.swap), ("hflip", self.flip_x), ("vflip", self.flip_y))
         return [name for name, wanted in steps if wanted]
 
-    def turned(self, size: Size) -> Size:
+    def turned(self, size: FrameSize) -> FrameSize:
         return (size[1], size[0]) if self.swap else size
 
 
@@ -76,7 +76,7 @@ class Video(ABC):
                 yield time, frame
 
     def frames(
-        self, size: Size | None = None, fit: Fit = "crop", fps: float | Fraction | None = None
+        self, size: FrameSize | None = None, fit: Fit = "crop", fps: float | Fraction | None = None
     ) -> Iterator[tuple[float, np.ndarray]]:
         """(seconds from the first frame, uint8 H×W×3 RGB). `size` is width and height.
 
@@ -101,7 +101,7 @@ class Video(ABC):
                 rgb = colour.to_sdr(rgb, frame.color_trc, frame.color_primaries)
             yield time, np.ascontiguousarray(rgb)
 
-    def _to_rgb(self, frame: av.VideoFrame, size: Size, fit: Fit) -> list[str]:
+    def _to_rgb(self, frame: av.VideoFrame, size: FrameSize, fit: Fit) -> list[str]:
         """Crops and shrinks first, so that everything after works on few pixels."""
         width, height = self.orientation.turned(size)
         filters = []

@@ -21,7 +21,7 @@ _DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)
 _CUT = "truncated or damaged tar: the videos after the fault are lost"
 
 
-class Member(NamedTuple):
+class UnpackedVideo(NamedTuple):
     name: str
     reader: Reader
     files: list[Path]
@@ -67,7 +67,7 @@ def origin_of(about: Mapping[str, Any]) -> str:
     return hashlib.sha256(ascii(url).encode()).hexdigest()[:16] if url else ""
 
 
-def videos_in(path: Path, folder: Path) -> Iterator[Member | Unusable]:
+def videos_in(path: Path, folder: Path) -> Iterator[UnpackedVideo | Unusable]:
     """Unpacks one video at a time into `folder`, whatever the members' order.
 
     A member's fault is yielded. The tar's own is raised, after its last whole video.
@@ -111,12 +111,12 @@ class _Contents:
         elif suffix(name) in SIDECARS:
             self._sidecars[_key(name)].setdefault(name, []).append(self._open(member).read(LARGEST_SIDECAR + 1))
 
-    def videos(self, folder: Path) -> Iterator[Member | Unusable]:
+    def videos(self, folder: Path) -> Iterator[UnpackedVideo | Unusable]:
         seen = Counter[str]()
         for name, member in self._videos:
             files = [self._unpack(member, folder / "member")]
             unique = f"{name}#{member.offset}" if seen[name] else name
-            yield Member(unique, "video", files, self._sidecars_of(name, _stem(name), seen[name]))
+            yield UnpackedVideo(unique, "video", files, self._sidecars_of(name, _stem(name), seen[name]))
             seen[name] += 1
 
         with_video, clips = {_key(name) for name, _ in self._videos}, defaultdict(list)
@@ -131,7 +131,9 @@ class _Contents:
                 others += (name for _, name in frames)
                 continue
             unpacked = {name: self._unpack(self._pictures[name], folder / f"frame-{at}") for at, name in frames}
-            yield Member(key, "frames", [unpacked[name] for _, name in sorted(frames)], self._sidecars_of(key, key, 0))
+            yield UnpackedVideo(
+                key, "frames", [unpacked[name] for _, name in sorted(frames)], self._sidecars_of(key, key, 0)
+            )
         if others:
             yield Unusable(
                 others[0],

@@ -23,14 +23,14 @@ _QUIET_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"
 
 
 @dataclass
-class Request:
+class DecodeRequest:
     reader: str
     files: list[str]
     """Local paths."""
     about: dict[str, Any]
     recipe: dict[str, Any]
     folder: str
-    """For the spool."""
+    """For the stage_samples."""
     cameras: str | None = None
     threads: int = 1
     stall_seconds: int = field(default_factory=lambda: STALL_SECONDS)
@@ -39,7 +39,7 @@ class Request:
 _idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
 
-def decode(request: Request) -> Spooled:
+def decode(request: DecodeRequest) -> Spooled:
     """Raises `Unusable`, whichever way a file fails. Only a reader's own refusal shows that the file is at fault."""
     name = request.about["source"]
     for _ in range(2):  # a death may come from outside, or from an earlier file

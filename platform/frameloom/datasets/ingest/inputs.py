@@ -150,7 +150,7 @@ def _remote(info: dict) -> Listed:
     return Listed(info["size"] or 0, f"{info['size']} {next(filter(None, marks), '')}")
 
 
-class Input(NamedTuple):
+class InputFiles(NamedTuple):
     name: str
     """The source's name. A tar's videos are named below it."""
     reader: Reader
@@ -177,7 +177,7 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
     return re.compile(f"(?s:.*/)?(?:{expression})", re.IGNORECASE).match
 
 
-def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
+def find_inputs(listing: Listing, recipe: Recipe) -> list[InputFiles]:
     paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
     finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _generated, "moving-shapes": _generated}
     sidecars_by_stem = defaultdict(list)
@@ -189,7 +189,7 @@ def find_inputs(listing: Listing, recipe: Recipe) -> list[Input]:
         cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
         stems = (name, os.path.splitext(name)[0]) if reader in ("video", "maybe-video", "array") else ()
         sidecars = tuple(path for stem in dict.fromkeys(stems) for path in sidecars_by_stem.get(stem, ()))
-        each = Input(printable(name), reader, tuple(files), cameras, 0, "", sidecars)
+        each = InputFiles(printable(name), reader, tuple(files), cameras, 0, "", sidecars)
         listed = [(path, listing.files.get(path)) for path in each.paths]
         size = sum(file.size for _, file in listed if file) if reader != "generated" else 0
         inputs.append(each._replace(size=size, stamp=xxhash.xxh3_64_hexdigest(ascii(listed).encode())))

@@ -18,9 +18,9 @@ from ...media.limits import NOT_A_VIDEO, Unusable
 from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
 from ...storage.lease import Lease
 from ..manifest import FORMAT, RECEIPTS, Shard
-from .archives import LARGEST_SIDECAR, Member, origin_of, read_sidecars, videos_in
-from .decoder import Request, decode
-from .inputs import Input, printable
+from .archives import LARGEST_SIDECAR, UnpackedVideo, origin_of, read_sidecars, videos_in
+from .decoder import DecodeRequest, decode
+from .inputs import InputFiles, printable
 from .publish import Written
 from .recipe import Recipe
 from .shards import ShardWriter, Spooled, temporary_folder
@@ -30,16 +30,57 @@ READER = 2
 
 
 @dataclass(frozen=True)
-class Job:
+class IngestJob:
     source: str
     lease: Lease
     """On the dataset."""
     recipe: Recipe
-    inputs: tuple[Input, ...]
+    inputs: tuple[InputFiles, ...]
     threads: int = 1
 
 
-def run_job(job: Job) -> bytes:
+@dataclass(slots=True)
+class InputResult:
+    """Of one input."""
+
+    name: str
+    stamp: str
+    digest: str = ""
+    sources: list[dict[str, Any]] = field(default_factory=list)
+    """The name, digest, origin and `Spooled` fields of each."""
+    rejected: list[dict[str, str]] = field(default_factory=list)
+    passing: list[str] = field(default_factory=list)
+    """Those of the rejected whose fault may pass. While there are any, the input is tried again."""
+
+    def reject(self, name: str, error: Unusable) -> None:
+        self.rejected.append({"source": name, "reason": error.reason})
+        self.passing += [name] if error.passing else []
+
+
+@dataclass
+class JobResult:
+    shards: list[Shard]
+    outcomes: list[InputResult]
+    reader: int = READER
+
+    def to_bytes(self) -> bytes:
+        fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": list(map(asdict, self.outcomes))}
+        return gzip.compress(json.dumps(fields | {"reader": self.reader}).encode(), compresslevel=1, mtime=0)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "JobResult":
+        fields = json.loads(gzip.decompress(data))
+        shards, outcomes = map(Shard.from_json, fields["shards"]), (InputResult(**each) for each in fields["outcomes"])
+        return cls(list(shards), list(outcomes), fields.get("reader", 1))
+
+    def written(self, outcome: InputResult) -> list[Written]:
+        return [
+            Written.of(each["name"], each["digest"], Spooled(**each["spooled"]), self.shards, each["origin"])
+            for each in outcome.sources
+        ]
+
+
+def run_job(job: IngestJob) -> bytes:
     """Gives the receipt, which it has also stored."""
     job.lease.check()
     with temporary_folder() as folder:
@@ -47,12 +88,12 @@ def run_job(job: Job) -> bytes:
         refused = set() if is_local(job.source) else _download(job, root)
         writer = ShardWriter(job.lease, folder)
         outcomes = [_outcome(job, each, root, refused, folder, writer) for each in job.inputs]
-        receipt = Receipt(writer.finish(), outcomes).to_bytes()
+        receipt = JobResult(writer.finish(), outcomes).to_bytes()
     save_result(job.lease, job.recipe.sample_settings(), receipt)
     return receipt
 
 
-def digest_of(root: Path, each: Input) -> str:
+def digest_of(root: Path, each: InputFiles) -> str:
     """Of an input's contents. Empty if a file cannot be read, which its reader will explain."""
     parts = [_file_digest(root / path) for path in each.paths]
     return _joined([*parts, each.reader, each.name] if each.reader == "generated" else parts)
@@ -75,7 +116,7 @@ def _digest(path: Path, size: int, changed: int) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
-def _download(job: Job, folder: Path) -> set[str]:
+def _download(job: IngestJob, folder: Path) -> set[str]:
     """Gives the paths to which access was refused."""
     fs, root = open_url(job.source)
     refused = set()
@@ -98,15 +139,17 @@ def _download(job: Job, folder: Path) -> set[str]:
     return refused
 
 
-def _outcome(job: Job, each: Input, root: Path, refused: set[str], folder: Path, writer: ShardWriter) -> Outcome:
-    outcome = Outcome(each.name, each.stamp, digest_of(root, each))
+def _outcome(
+    job: IngestJob, each: InputFiles, root: Path, refused: set[str], folder: Path, writer: ShardWriter
+) -> InputResult:
+    outcome = InputResult(each.name, each.stamp, digest_of(root, each))
 
-    def take(video: Member, digest: str, prefix: str = "") -> None:
+    def take(video: UnpackedVideo, digest: str, prefix: str = "") -> None:
         name = prefix + video.name
         about, faults = read_sidecars(video.sidecars)
         if job.recipe.label == "folder":
             about = {"label": PurePosixPath(name).parent.name} | about
-        request = Request(
+        request = DecodeRequest(
             video.reader,
             list(map(os.fspath, video.files)),
             {"source": name} | about,
@@ -137,7 +180,9 @@ def _outcome(job: Job, each: Input, root: Path, refused: set[str], folder: Path,
         if closed := refused.intersection(each.paths):
             raise Unusable(each.name, f"unreadable: access to {printable(min(closed))} was refused", passing=True)
         if each.reader != "tar":
-            video = Member(each.name, each.reader, [root / path for path in each.files], _read(root, each.sidecars))
+            video = UnpackedVideo(
+                each.name, each.reader, [root / path for path in each.files], _read(root, each.sidecars)
+            )
             # A source is known by its footage, so that a new caption does not make it another.
             take(video, digest_of(root, each._replace(sidecars=())) if each.sidecars else outcome.digest)
         elif not outcome.digest:
@@ -165,47 +210,6 @@ def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes]:
     return contents
 
 
-@dataclass(slots=True)
-class Outcome:
-    """Of one input."""
-
-    name: str
-    stamp: str
-    digest: str = ""
-    sources: list[dict[str, Any]] = field(default_factory=list)
-    """The name, digest, origin and `Spooled` fields of each."""
-    rejected: list[dict[str, str]] = field(default_factory=list)
-    passing: list[str] = field(default_factory=list)
-    """Those of the rejected whose fault may pass. While there are any, the input is tried again."""
-
-    def reject(self, name: str, error: Unusable) -> None:
-        self.rejected.append({"source": name, "reason": error.reason})
-        self.passing += [name] if error.passing else []
-
-
-@dataclass
-class Receipt:
-    shards: list[Shard]
-    outcomes: list[Outcome]
-    reader: int = READER
-
-    def to_bytes(self) -> bytes:
-        fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": list(map(asdict, self.outcomes))}
-        return gzip.compress(json.dumps(fields | {"reader": self.reader}).encode(), compresslevel=1, mtime=0)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Receipt":
-        fields = json.loads(gzip.decompress(data))
-        shards, outcomes = map(Shard.from_json, fields["shards"]), (Outcome(**each) for each in fields["outcomes"])
-        return cls(list(shards), list(outcomes), fields.get("reader", 1))
-
-    def written(self, outcome: Outcome) -> list[Written]:
-        return [
-            Written.of(each["name"], each["digest"], Spooled(**each["spooled"]), self.shards, each["origin"])
-            for each in outcome.sources
-        ]
-
-
 def _prefix(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps([FORMAT, settings], sort_keys=True).encode()).hexdigest()[:12]
 
@@ -214,12 +218,12 @@ def save_result(lease: Lease, settings: Mapping[str, Any], data: bytes) -> None:
     lease.write(f"{lease.url}/{RECEIPTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
 
 
-def load_results(url: str, settings: Mapping[str, Any]) -> Iterator[Receipt]:
+def load_results(url: str, settings: Mapping[str, Any]) -> Iterator[JobResult]:
     """Those made with `settings`. A damaged one only means that its work is done again."""
     names = sorted(name for name in list_folder(f"{url}/{RECEIPTS}") if name.startswith(_prefix(settings)))
     with ThreadPoolExecutor(16) as pool:
         for data in pool.map(lambda name: read_if_there(f"{url}/{RECEIPTS}/{name}"), names):
             try:
-                yield Receipt.from_bytes(data or b"")
+                yield JobResult.from_bytes(data or b"")
             except (ValueError, TypeError, KeyError, OSError, EOFError, zlib.error):
                 continue

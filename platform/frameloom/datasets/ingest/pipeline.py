@@ -20,23 +20,23 @@ from ...storage.retry import retrying
 from ..dataset import Dataset, open_dataset, sizes_in
 from ..manifest import INDEX, LATEST, MANIFESTS, RECEIPTS, SHARDS, can_list, latest_version, split_version
 from ..splits.assignment import Lot
-from ..splits.rules import Imposed
+from ..splits.rules import SplitRules
 from .decoder import end_idle_decoders
-from .inputs import SIDECARS, VIDEO_SUFFIXES, Input, Listing, find_inputs, list_source, printable
-from .job import READER, Job, Outcome, Receipt, digest_of, load_results, run_job, save_result
+from .inputs import SIDECARS, VIDEO_SUFFIXES, InputFiles, Listing, find_inputs, list_source, printable
+from .job import READER, IngestJob, InputResult, JobResult, digest_of, load_results, run_job, save_result
 from .publish import Key, Written, publish
 from .recipe import Recipe
 
 FILE_COST = 64 << 10  # bytes of video that take as long as one more input does
 LARGEST_JOB = 512 << 20
 
-Executor = Callable[[Callable[[Job], bytes], Sequence[Job]], Iterable[bytes]]
+Executor = Callable[[Callable[[IngestJob], bytes], Sequence[IngestJob]], Iterable[bytes]]
 """Like `map`, in any order. It is called only when there is work."""
-Done = dict[str, tuple[Receipt, Outcome]]
+Done = dict[str, tuple[JobResult, InputResult]]
 
 
 @dataclass(frozen=True)
-class Summary:
+class IngestSummary:
     dataset: Dataset
     decoded: int
     """Inputs read by this call. Earlier calls had done the others."""
@@ -54,7 +54,7 @@ class Summary:
     """Inputs that were read again, because an earlier release had read them."""
 
 
-def on_this_machine(work: Callable[[Job], bytes], jobs: Sequence[Job]) -> Iterator[bytes]:
+def on_this_machine(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob]) -> Iterator[bytes]:
     """One thread for each core, which waits for its own decoding process."""
     cores = usable_cores()
     pool = ThreadPoolExecutor(cores)
@@ -92,7 +92,7 @@ def ingest(
     dataset: str | os.PathLike[str],
     recipe: Recipe,
     executor: Executor = on_this_machine,
-) -> Summary:
+) -> IngestSummary:
     """The result depends on the files and the recipe, and not on the executor or on interruptions."""
     source, url = absolute_url(source), absolute_url(dataset)
     if f"{source}/".startswith(f"{url}/"):
@@ -100,7 +100,7 @@ def ingest(
     listing = list_source(source)
     _check_same_samples(existing(url), recipe)
     everything = find_inputs(listing, recipe)
-    imposed = Imposed(listing, recipe) if recipe.imposes_split else None
+    imposed = SplitRules(listing, recipe) if recipe.has_split_rules else None
     inputs, left_out = _chosen(everything, recipe, imposed)
     if not inputs:
         raise UserError(_why_nothing(source, listing, recipe, left_out, _closed_folders(listing)))
@@ -111,23 +111,23 @@ def ingest(
 class _Selection(NamedTuple):
     source: str
     listing: Listing
-    everything: Sequence[Input]
-    inputs: Sequence[Input]
+    everything: Sequence[InputFiles]
+    inputs: Sequence[InputFiles]
     left_out: list[str]
-    imposed: Imposed | None
+    imposed: SplitRules | None
 
 
-def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Executor) -> Summary:
+def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Executor) -> IngestSummary:
     source, listing, everything, inputs, left_out, imposed = selection
     _check_same_samples(before := existing(lease.url), recipe)  # again: the last holder may have made a version
     earlier = list(load_results(lease.url, recipe.sample_settings()))
     done = _already_done(lease, listing, recipe, inputs, earlier)
     pending = [each for each in inputs if each.name not in done]
     if pending:
-        jobs = [Job(listing.root, lease, recipe, group) for group in _grouped(pending, sum(map(_cost, inputs)))]
+        jobs = [IngestJob(listing.root, lease, recipe, group) for group in _grouped(pending, sum(map(_cost, inputs)))]
         with Progress("sharding", len(inputs)) as progress:
             progress.update(len(done))
-            for receipt in map(Receipt.from_bytes, executor(run_job, jobs)):
+            for receipt in map(JobResult.from_bytes, executor(run_job, jobs)):
                 done |= {outcome.name: (receipt, outcome) for outcome in receipt.outcomes}
                 progress.update(len(done))
 
@@ -148,7 +148,7 @@ def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Execu
         raise UserError(_why_nothing(source, listing, recipe, left_out, rejected))
 
     # Under another rule, the earlier lots mean something else.
-    is_same_rule = before and Recipe.model_validate(before.manifest.recipe).imposes_split == recipe.imposes_split
+    is_same_rule = before and Recipe.model_validate(before.manifest.recipe).has_split_rules == recipe.has_split_rules
     lots = {(name, digest): tuple(lot) for name, digest, lot in before.lines("lots")} if before and is_same_rule else {}
     gone = lots.keys() - {each.key for each in written}
     by_age = sorted(earlier, key=lambda receipt: receipt.reader)
@@ -169,7 +169,7 @@ def _ingest(selection: _Selection, lease: Lease, recipe: Recipe, executor: Execu
     unused = {each.name for each in inputs if not (done[each.name][1].sources or done[each.name][1].rejected)}
     used = {path for each in everything if each.name not in unused for path in each.paths}
     readers = {outcome.name: receipt.reader for receipt in by_age for outcome in receipt.outcomes}
-    return Summary(
+    return IngestSummary(
         result,
         decoded=len(pending),
         removed=[each.source for each in before.sources if each.source not in names] if before else [],
@@ -241,7 +241,9 @@ def _check_same_samples(before: Dataset | None, recipe: Recipe) -> None:
         raise UserError(f"{before.url} was made with {', '.join(changes)}. Keep its settings, or name a new dataset.")
 
 
-def _chosen(inputs: Sequence[Input], recipe: Recipe, imposed: Imposed | None) -> tuple[list[Input], list[str]]:
+def _chosen(
+    inputs: Sequence[InputFiles], recipe: Recipe, imposed: SplitRules | None
+) -> tuple[list[InputFiles], list[str]]:
     shares = imposed.assign([each.name for each in inputs if each.reader != "tar"])[0] if imposed else {}
     by_split = defaultdict(list)
     for each in inputs:
@@ -255,7 +257,7 @@ def _chosen(inputs: Sequence[Input], recipe: Recipe, imposed: Imposed | None) ->
 
 
 def _already_done(
-    lease: Lease, listing: Listing, recipe: Recipe, inputs: Sequence[Input], earlier: Sequence[Receipt]
+    lease: Lease, listing: Listing, recipe: Recipe, inputs: Sequence[InputFiles], earlier: Sequence[JobResult]
 ) -> Done:
     sizes = sizes_in(lease.url)
     candidates = defaultdict(list)
@@ -277,15 +279,15 @@ def _already_done(
         if same:
             done[each.name] = same[0]
     for shards, outcomes in restamped.items():  # so that the next ingest need not read them
-        save_result(lease, recipe.sample_settings(), Receipt(list(shards), outcomes).to_bytes())
+        save_result(lease, recipe.sample_settings(), JobResult(list(shards), outcomes).to_bytes())
     return done
 
 
-def _cost(each: Input) -> int:
+def _cost(each: InputFiles) -> int:
     return each.size + FILE_COST
 
 
-def _grouped(pending: Sequence[Input], total_cost: int) -> Iterator[tuple[Input, ...]]:
+def _grouped(pending: Sequence[InputFiles], total_cost: int) -> Iterator[tuple[InputFiles, ...]]:
     """Both the number of jobs and their size grow with the root of the whole. A resumed run forms the same ones."""
     target = min(LARGEST_JOB, math.isqrt(total_cost * 4 * FILE_COST))
     group, cost = [], 0

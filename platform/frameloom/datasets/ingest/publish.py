@@ -24,7 +24,7 @@ from ..manifest import (
     SPLITS,
     Manifest,
     Shard,
-    Source,
+    SourceRecord,
     Stored,
     overlaps,
     version_of,
@@ -40,7 +40,7 @@ Key = tuple[str, str]  # a source's name and digest
 class Written:
     """A source whose samples are in shards."""
 
-    source: Source
+    source: SourceRecord
     codec: str
     samples: list[list[int]]
     """For each: its place in `shards`, its JSON's entry and its frames."""
@@ -54,7 +54,9 @@ class Written:
         """`spooled.samples` holds what `ShardWriter.add` gave."""
         (width, height), (full_width, full_height) = spooled.size, spooled.original_size or spooled.size
         frames = sum(sample[2] for sample in spooled.samples)
-        source = Source(name, digest, frames, spooled.fps, spooled.shots, (width, height), (full_width, full_height))
+        source = SourceRecord(
+            name, digest, frames, spooled.fps, spooled.shots, (width, height), (full_width, full_height)
+        )
         return cls(source, spooled.codec, spooled.samples, shards, spooled.marks, origin)
 
     @property
@@ -257,7 +259,7 @@ def build_index(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, classes
 
 
-def _fields(source: Source) -> dict[str, Any]:
+def _fields(source: SourceRecord) -> dict[str, Any]:
     return {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
 
 

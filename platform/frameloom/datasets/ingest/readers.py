@@ -18,15 +18,15 @@ from ...errors import UserError
 from ...media.container import open_file
 from ...media.limits import Unusable, check_length, check_size
 from ...media.names import UNORDERED
-from ...media.reader import Unusable, Video, open_frames, open_strip, open_video
+from ...media.reader import Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
 from ...media.video import resample
 from ..manifest import SPLITS
 from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
-from .decoder import Request
+from .decoder import DecodeRequest
 from .recipe import Recipe
-from .shards import Frame, Spooled, spool
+from .shards import Spooled, TimedFrame, stage_samples
 
 _digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
 HUMAN36M_RATE = 50
@@ -35,7 +35,7 @@ HUMAN36M_JOINTS = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
 
 @dataclass
 class _Opened:
-    frames: Iterable[Frame]
+    frames: Iterable[TimedFrame]
     rate: float
     original_size: tuple[int, int] | None = None
     camera_fault: str = ""
@@ -47,7 +47,7 @@ def serve() -> None:
     replies, parent = os.fdopen(os.dup(1), "w"), os.getppid()
     os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
     for line in sys.stdin:
-        request = Request(**json.loads(line))
+        request = DecodeRequest(**json.loads(line))
 
         def alive(seconds: int = request.stall_seconds) -> None:
             signal.alarm(seconds)
@@ -61,7 +61,7 @@ def serve() -> None:
             reply = {"reason": error.reason, "passing": error.passing}
         except UserError as error:
             reply = {"error": str(error)}
-        except OSError as error:  # the spool's disk, which no other file would find in better order
+        except OSError as error:  # the stage_samples's disk, which no other file would find in better order
             reply = {"error": f"Cannot decode into {request.folder}: {error.strerror or error}. TMPDIR moves it."}
         except Exception as error:
             reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "passing": True}
@@ -69,10 +69,10 @@ def serve() -> None:
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
+def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Spooled:
     recipe = Recipe.model_validate(request.recipe)
 
-    def watched(frames: Iterable[Frame]) -> Iterator[Frame]:
+    def watched(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
         for frame in frames:
             on_frame()
             yield frame
@@ -80,7 +80,7 @@ def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
     with contextlib.ExitStack() as stack:
         opened = _open(request, recipe, stack)
         is_filmed = request.reader != "generated"
-        spooled = spool(
+        spooled = stage_samples(
             Path(request.folder),
             watched(opened.frames),
             request.about,
@@ -94,7 +94,7 @@ def read_source(request: Request, on_frame: Callable[[], object]) -> Spooled:
     return spooled
 
 
-def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
+def _open(request: DecodeRequest, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
     if request.reader == "generated":
         return _generated(request, recipe)
     name, path = request.about["source"], Path(request.files[0])
@@ -110,16 +110,16 @@ def _open(request: Request, recipe: Recipe, stack: contextlib.ExitStack) -> _Ope
             if array.ndim == 4:
                 return _pictures(_stills(name, array), request, recipe)
             rate = recipe.fps or float(ASSUMED_RATE)
-            return _Opened((Frame(number / rate, joints) for number, joints in enumerate(array)), rate)
+            return _Opened((TimedFrame(number / rate, joints) for number, joints in enumerate(array)), rate)
         case "human36m":
             rate = recipe.fps or HUMAN36M_RATE
             timed = ((number / HUMAN36M_RATE, joints) for number, joints in enumerate(read_human36m(path)))
-            return _Opened((Frame(*pair) for pair in resample(timed, rate, HUMAN36M_RATE)), rate)
+            return _Opened((TimedFrame(*pair) for pair in resample(timed, rate, HUMAN36M_RATE)), rate)
         case _:
             return _pictures(stack.enter_context(open_video(path, threads=request.threads)), request, recipe)
 
 
-def _generated(request: Request, recipe: Recipe) -> _Opened:
+def _generated(request: DecodeRequest, recipe: Recipe) -> _Opened:
     split, clip = (name := request.about["source"]).split("/")
     frames, seed = recipe.generate[split].frames, SPLITS.index(split)
     if recipe.layout == "moving-digits":
@@ -136,9 +136,9 @@ def _stills(name: str, array: np.ndarray) -> Video:
     return Stills(name, ((frame, 0) for frame in array))
 
 
-def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
+def _pictures(video: Video, request: DecodeRequest, recipe: Recipe) -> _Opened:
     shown, size = (video.width, video.height), recipe.frame_size
-    frames: Iterable[Frame] = (Frame(*pair) for pair in video.frames(size, recipe.fit, recipe.fps))
+    frames: Iterable[TimedFrame] = (TimedFrame(*pair) for pair in video.frames(size, recipe.fit, recipe.fps))
     rate = float(recipe.fps or Fraction(video.rate))
     if request.cameras:
         try:
@@ -153,7 +153,9 @@ def _pictures(video: Video, request: Request, recipe: Recipe) -> _Opened:
 
         start = cameras[0].time
         frames = (
-            Frame(frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, cameras[at].fields)
+            TimedFrame(
+                frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, cameras[at].fields
+            )
             for at, frame in enumerate(frames)
         )
     return _Opened(frames, rate, shown)

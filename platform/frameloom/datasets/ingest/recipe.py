@@ -24,7 +24,7 @@ def _number(value: Any) -> Any:
 Positive = Annotated[float, BeforeValidator(_number), Field(gt=0, le=1000)]
 
 
-class Members(Config):
+class SplitMembers(Config):
     """The sources of one split: those that any of these picks."""
 
     match: Patterns = ()
@@ -67,7 +67,7 @@ class Recipe(Config):
     lossless: bool = False
     cuts: bool = True
 
-    splits: dict[Split, Members] = Field(default_factory=dict)
+    splits: dict[Split, SplitMembers] = Field(default_factory=dict)
     """A published split. A source in several goes to the first of test, val and train; one in none is left out."""
     time_split: dict[Split, Positive] = Field(default_factory=dict)
     """Cut every source in time, in these proportions."""
@@ -101,7 +101,7 @@ class Recipe(Config):
         return (int(width), int(height)) if height else None
 
     @property
-    def imposes_split(self) -> bool:
+    def has_split_rules(self) -> bool:
         return bool(self.splits or self.time_split)
 
     def sample_settings(self) -> Mapping[str, Any]:
@@ -117,7 +117,7 @@ def recipe_of(fields: Mapping[Any, Any]) -> Recipe:
         for problem in error.errors():
             if problem["type"] == "extra_forbidden":
                 where = problem["loc"]
-                parts: dict[object, type[Config]] = {"splits": Members, "generate": Generated}
+                parts: dict[object, type[Config]] = {"splits": SplitMembers, "generate": Generated}
                 known = parts.get(where[0], Recipe).model_fields
                 raise UserError(f"A recipe has no key {where[-1]}. {suggest(str(where[-1]), known)}") from None
         raise UserError(describe(error)) from None

@@ -34,7 +34,7 @@ SAMPLE_BYTES, FEWEST_FRAMES, MOST_FRAMES = 64 << 20, 64, 1024
 MEMBERS, ENTRIES = "members", "entries"
 
 
-class Frame(NamedTuple):
+class TimedFrame(NamedTuple):
     time: float
     pixels: np.ndarray
     """uint8 H×W×3, or a skeleton's float32 joints×3."""
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 
 @dataclass
 class Spooled:
-    """What the spool holds. Plain JSON values, because it passes between processes and into receipts."""
+    """What the stage_samples holds. Plain JSON values, because it passes between processes and into receipts."""
 
     codec: str = ""
     size: list[int] = field(default_factory=list)
@@ -58,9 +58,9 @@ class Spooled:
     """Why the cameras that were found beside it are not stored."""
 
 
-def spool(
+def stage_samples(
     folder: Path,
-    frames: Iterable[Frame],
+    frames: Iterable[TimedFrame],
     about: Mapping[str, Any],
     *,
     rate: float,
@@ -119,7 +119,7 @@ class _Sample:
         payload.seek(0)
         payload.truncate()
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: TimedFrame) -> None:
         data = payloads.encode(frame.pixels, self._codec)
         self.places.append((self._payload.tell(), len(data), payloads.check(data)))
         self._payload.write(data)
@@ -216,7 +216,7 @@ class ShardWriter:
         self._bytes = self._entries = self._samples = 0
 
     def add(self, folder: Path, spooled: Spooled) -> list[list[int]]:
-        """Takes over a spool. Gives, for each sample, its shard's number, its JSON's entry and its frames."""
+        """Takes over a stage_samples. Gives, for each sample, its shard's number, its JSON's entry and its frames."""
         places = []
         with (folder / MEMBERS).open("rb") as members, (folder / ENTRIES).open("rb") as entries:
             for frames, size in spooled.samples:

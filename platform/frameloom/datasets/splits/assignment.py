@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..manifest import Part
+from ..manifest import SplitPart
 
 SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
 USEFUL_FRAMES = 32  # a held-out run this long suits the usual clips
@@ -129,7 +129,7 @@ def _follow_duplicates(items: Sequence[Item], links: Sequence[tuple[int, int]], 
     return refused
 
 
-def in_time(first: int, frames: int, shares: Mapping[str, float], *, roomy: bool = False) -> list[Part]:
+def in_time(first: int, frames: int, shares: Mapping[str, float], *, roomy: bool = False) -> list[SplitPart]:
     """Cuts a run of frames in the given proportions. `roomy` gives val and test of a short one up to a fifth each."""
     total = sum(shares.values())
     fractions = {split: share / total for split, share in shares.items()}
@@ -142,6 +142,6 @@ def in_time(first: int, frames: int, shares: Mapping[str, float], *, roomy: bool
         so_far += fraction
         stop = min(frames, max(1, int(frames * so_far + 1e-6)))
         if stop > start:
-            parts.append(Part(split, first + start, stop - start))
+            parts.append(SplitPart(split, first + start, stop - start))
         start = stop
     return parts

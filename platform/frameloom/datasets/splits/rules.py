@@ -12,7 +12,7 @@ from typing import Any
 from ...errors import UserError, suggest
 from ...storage.files import as_user_error
 from ..ingest.inputs import Listing, matcher
-from ..ingest.recipe import Members, Recipe
+from ..ingest.recipe import Recipe, SplitMembers
 from ..manifest import SPLITS
 
 ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
@@ -80,7 +80,7 @@ def _text(data: bytes, where: str) -> str:
         raise UserError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class Imposed:
+class SplitRules:
     """A recipe's split, with its lists read."""
 
     def __init__(self, listing: Listing, recipe: Recipe) -> None:
@@ -144,7 +144,7 @@ def _tidy(path: str) -> str:
     return "/".join(part for part in parts if part not in ("", ".", ".."))
 
 
-def _names(listing: Listing, members: Members) -> list[str]:
+def _names(listing: Listing, members: SplitMembers) -> list[str]:
     names = list(members.names)
     for pattern in members.lists:
         if not (paths := list(filter(matcher([pattern]), listing.files))):

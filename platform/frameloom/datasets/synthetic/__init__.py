@@ -11,7 +11,7 @@ from ...storage.lease import leased
 from ..dataset import Dataset
 from ..ingest.cameras import Camera
 from ..ingest.publish import Written, publish
-from ..ingest.shards import Frame, ShardWriter, spool, temporary_folder
+from ..ingest.shards import ShardWriter, TimedFrame, stage_samples, temporary_folder
 from ..manifest import SPLITS, Shard
 from .moves import camera_move
 from .moving import moving_digits, moving_shape
@@ -50,8 +50,10 @@ def write_arrays(
             fields: list[dict] = (
                 [camera.fields for camera in cameras[name]] if cameras is not None else [{}] * len(array)
             )
-            frames = (Frame(at / fps, *pair) for at, pair in enumerate(zip(array, fields, strict=True)))
-            spooled = spool(folder, frames, {"source": name}, rate=fps, lossless=lossless, cuts=False, marks=False)
+            frames = (TimedFrame(at / fps, *pair) for at, pair in enumerate(zip(array, fields, strict=True)))
+            spooled = stage_samples(
+                folder, frames, {"source": name}, rate=fps, lossless=lossless, cuts=False, marks=False
+            )
             spooled.samples = writer.add(folder, spooled)
             written[name] = Written.of(
                 name, xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data), spooled, shards
