@@ -4,9 +4,7 @@ import yaml
 from frameloom.errors import UserError
 from frameloom.models.catalog import preset
 from frameloom.runs.plots import front
-from frameloom.runs.search import propose
-from frameloom.runs.space import describe_space, search_space
-from frameloom.runs.trials import Trial, best_of, can_prune
+from frameloom.runs.search import Trial, best_of, can_prune, describe_space, propose, search_space
 
 CONFIG = preset("p2p-tiny")
 

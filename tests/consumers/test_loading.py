@@ -19,8 +19,8 @@ import frameloom
 from frameloom.errors import UserError
 from frameloom.models.calls import signature_inputs
 from frameloom.tracking import registry
-from frameloom.tracking.cache import MODEL_FOLDER, cached
 from frameloom.tracking.connection import tracking_uri
+from frameloom.tracking.registry import MODEL_FOLDER, cached
 from services import free_ports, running, wait_until
 from support.calls import stored_call
 from support.commands import clean_environment, python_without_frameloom, run

@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
     load_folder(folder)  # so that a damaged model is named here, and not in a replica's log
     from ..cluster.serve import serving
     from ..inference.server import Limits
-    from ..runs.signals import stop_requests
+    from ..runs.record import stop_requests
 
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)
     stdout = sys.stdout

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> None:
     options, settings = parse_run(Options, argv, "sweep")
     if not 1 <= options.trials <= MAX_TRIALS or (options.at_once is not None and options.at_once < 1):
         raise UserError(f"--trials must be from 1 to {MAX_TRIALS}, and --at-once at least 1.")
-    from ..runs.space import describe_space, search_space
+    from ..runs.search import describe_space, search_space
 
     flags = [flag for group in options.search for flag in group]
     space = search_space(settings.config, settings.search, flags, only=options.search_only)

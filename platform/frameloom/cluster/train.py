@@ -10,8 +10,7 @@ from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..runs.publish import publish
-from ..runs.record import Record, folder_of, read_record, version_in_use, working_on, write_record
-from ..runs.signals import stop_requests
+from ..runs.record import Record, folder_of, read_record, stop_requests, version_in_use, working_on, write_record
 from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run

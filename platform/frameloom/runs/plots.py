@@ -9,9 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..models.spec import Range, TrainConfig
-from .search import study_of
-from .space import Space
-from .trials import QUARTERS, Trial, can_prune
+from .search import QUARTERS, Space, Trial, can_prune, study_of
 
 MARKS: dict[str, dict[str, Any]] = {"completed": {"marker": "o", "s": 45}, "pruned": {"marker": "x", "s": 30}}
 

@@ -1,10 +1,13 @@
-"""What a name stands for in storage, so that the same command resumes and a different one is refused."""
+"""A run's or a sweep's folder: the record that lets the same command resume, and holding it while work goes on."""
 
 import contextlib
 import json
 import logging
 import re
-from collections.abc import Iterator
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,13 +15,13 @@ from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..datasets.manifest import split_version, versions
 from ..errors import UserError
-from ..storage.files import absolute_url, read_if_there
+from ..storage.files import absolute_url, is_local, open_url, read_if_there
 from ..storage.lease import Lease, leased
 from ..storage.retry import retrying
-from ..storage.watch import watching
 
 log = logging.getLogger(__name__)
 FORMAT = 1
+SECONDS_BETWEEN_PROBES, SLOW_SECONDS = 3, 1.5
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 @contextlib.contextmanager
 def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
     """Takes the folder's lease, and from then on waits for storage that is away."""
-    with leased(folder, "Wait for it, or use another --name.") as lease, retrying(), watching(dataset.url, folder):
+    with leased(folder, "Wait for it, or use another --name.") as lease, retrying(), _watching(dataset.url, folder):
         yield lease
 
 
@@ -67,3 +70,48 @@ def version_in_use(asked: Dataset, data: str, record: Record) -> Dataset:
         return asked
     log.info("Staying on dataset version %s. Use another --name to train on the latest.", began_with)
     return open_dataset(f"{asked.url}@{began_with}")
+
+
+@contextlib.contextmanager
+def _watching(*urls: str) -> Iterator[None]:
+    """Tells the user when storage is away or slow. Workers wait for it too, but their logs are not shown."""
+    done = threading.Event()
+    if remote := next((url for url in urls if not is_local(url)), None):
+        threading.Thread(target=_watch, args=(remote, done), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _watch(url: str, done: threading.Event) -> None:
+    slow_in_a_row = 0
+    while not done.wait(SECONDS_BETWEEN_PROBES):
+        began = time.monotonic()
+        with contextlib.suppress(Exception):  # the client itself announces an outage; a missing key is the usual answer
+            fs, root = open_url(url)
+            fs.cat_file(f"{root}/.probe", start=0, end=1)
+        seconds = time.monotonic() - began
+        slow_in_a_row = slow_in_a_row + 1 if seconds > SLOW_SECONDS else 0
+        if slow_in_a_row % 20 == 2:
+            log.warning("Storage is slow: a request took %.1f s. Training waits for it where it must.", seconds)
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[], bool]]:
+    """Yields a function that tells whether Ctrl-C or SIGTERM came. A second signal interrupts at once."""
+    asked = threading.Event()
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+        log.info("Stopping. Interrupt again to leave at once.")
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield asked.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -81,7 +81,7 @@ def _make() -> None:
     shutil.rmtree(new.parent)
 
 
-def _path(location: str) -> Path:
+def path_of(location: str) -> Path:
     return Path(unquote(urlsplit(location).path))
 
 
@@ -92,7 +92,7 @@ def _moves() -> dict[str, list[str]]:
         for (location,) in connection.execute("select distinct artifact_location from experiments").fetchall():
             if not (location or "").startswith("file:"):
                 continue
-            if (old := _path(location)).name != new.name or old.resolve() == new.resolve():
+            if (old := path_of(location)).name != new.name or old.resolve() == new.resolve():
                 continue
             query = "select run_uuid from runs where substr(artifact_uri, 1, length(:old)) = :old"
             runs = [run for (run,) in connection.execute(query, {"old": f"{location}/"})]
@@ -103,7 +103,7 @@ def _moves() -> dict[str, list[str]]:
 
 
 def _follow_move(location: str, runs: list[str]) -> None:
-    old, new = _path(location), artifacts()
+    old, new = path_of(location), artifacts()
     for file in (file for run in runs for file in (old / run).rglob("*") if file.is_file()):
         if not (copy := new / file.relative_to(old)).exists():  # 0.2.0 went on writing to the old place
             write_whole(*open_url(copy), file.read_bytes())

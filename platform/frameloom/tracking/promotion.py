@@ -7,7 +7,6 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +22,13 @@ from .loading import load_folder
 log = logging.getLogger(__name__)
 CHAMPION = "champion"
 LOAD_SECONDS = 600
+LOAD_CHECK = """
+import sys, mlflow.pyfunc, numpy
+model = mlflow.pyfunc.load_model(sys.argv[1])
+for name, values in model.predict(model.input_example).items():
+    if not values.size or not numpy.isfinite(values).all():
+        sys.exit(f"its {name} is empty or not finite")
+"""
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,7 @@ def _load_afresh(uri: str) -> None:
         "HF_HUB_OFFLINE": "1",
         "MLFLOW_TRACKING_URI": tracking_uri(),
     }
-    command = [sys.executable, "-P", str(Path(__file__).with_name("load_check.py")), uri]
+    command = [sys.executable, "-P", "-c", LOAD_CHECK, uri]
     try:
         done = subprocess.run(command, env=os.environ | strict, capture_output=True, text=True, timeout=LOAD_SECONDS)
     except subprocess.TimeoutExpired:

@@ -1,7 +1,10 @@
-"""Model versions in MLflow's registry."""
+"""Model versions in MLflow's registry, and this machine's copies of them, which are used only while they are whole."""
 
+import hashlib
 import json
+import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -9,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
@@ -17,11 +21,11 @@ from mlflow.exceptions import MlflowException
 from ..config import home
 from ..errors import NoSuchModel, UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
-from ..storage import files
+from ..models.folder import WEIGHTS
+from ..storage.files import as_user_error
 from ..storage.lease import LeaseLost
 from ..training.timeline import VALIDATION
 from . import embedded
-from .cache import MODEL_FOLDER, cached, in_place
 from .card import CARD, model_card
 from .connection import connect, is_embedded, is_missing, mlflow_errors, shown_uri, tracking_uri
 from .runs import Run
@@ -30,6 +34,9 @@ if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
 URI = re.compile(r"models:/(?P<name>[^/@]+)(?:/(?P<version>\d{1,9}|latest)|@(?P<alias>[^/@]+))")
+MODEL_FOLDER = "artifacts/model"
+"""Where the model's own folder lies inside MLflow's."""
+CACHED_MODELS = 32
 
 
 def uri_of(version: ModelVersion) -> str:
@@ -76,7 +83,7 @@ def register(
         package(model, folder, Path(scratch, path))
         source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
         run.check_lease()
-        with files.as_user_error(source):
+        with as_user_error(source):
             client.log_artifacts(run.id, str(Path(scratch, path)), path)
         run.check_lease()
         try:
@@ -140,13 +147,13 @@ def fetch(version: ModelVersion) -> Path:
         raise UserError(f"{uri_of(version)} was not registered by Frameloom.")
 
     def download(scratch: Path) -> Path:
-        with mlflow_errors(), files.as_user_error(source):
+        with mlflow_errors(), as_user_error(source):
             return Path(
                 download_artifacts(f"{source}/{MODEL_FOLDER}", dst_path=str(scratch), tracking_uri=tracking_uri())
             )
 
     if source.startswith("file:"):
-        return in_place(uri_of(version), source, wanted)
+        return _checked(embedded.path_of(source) / MODEL_FOLDER, uri_of(version), source, wanted)
     return cached(uri_of(version), source, wanted, download)
 
 
@@ -214,3 +221,35 @@ def _latest(client: MlflowClient, name: str) -> ModelVersion:
         hint = suggest(name, names) if names else "It holds no model."
         raise NoSuchModel(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
     return max(versions, key=lambda version: int(version.version))
+
+
+def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path]) -> Path:
+    """`download` fetches the model's folder into a scratch one, and says where it is."""
+    cache = home() / "cache" / "models"
+    folder = cache / hashlib.sha256(f"{source} {sha256}".encode()).hexdigest()[:24]
+    with as_user_error(cache):
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / ".lock"):
+            if not _holds(folder, sha256):
+                with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
+                    fetched = _checked(download(Path(scratch)), uri, source, sha256)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    fetched.rename(folder)
+            os.utime(folder)
+            for old in sorted(cache.glob("[!.]*"), key=os.path.getmtime)[:-CACHED_MODELS]:
+                shutil.rmtree(old)
+    return folder
+
+
+def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
+    if not _holds(folder, sha256):
+        raise NoSuchModel(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
+    return folder
+
+
+def _holds(folder: Path, sha256: str) -> bool:
+    try:
+        with (folder / WEIGHTS).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+    except FileNotFoundError:
+        return False

@@ -7,9 +7,7 @@ from ...errors import UserError
 from ...fields import with_fields
 from ...models.spec import TrainConfig
 from ...runs.record import Record, write_record
-from ...runs.search import propose
-from ...runs.space import Space
-from ...runs.trials import Status, Trial, best_of, quarters_done
+from ...runs.search import Space, Status, Trial, best_of, propose, quarters_done
 from ...storage.lease import Lease
 from ...tracking.runs import Run
 from ...training.timeline import Event

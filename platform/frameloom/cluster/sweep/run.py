@@ -10,10 +10,8 @@ from ...config import home
 from ...datasets.dataset import Dataset, open_dataset
 from ...errors import RunError, Stopped, UserError
 from ...runs.publish import publish
-from ...runs.record import Record, folder_of, read_record, version_in_use, working_on
-from ...runs.signals import stop_requests
-from ...runs.space import Space, describe_space
-from ...runs.trials import Trial, quarter_steps
+from ...runs.record import Record, folder_of, read_record, stop_requests, version_in_use, working_on
+from ...runs.search import Space, Trial, describe_space, quarter_steps
 from ...storage.files import as_user_error, open_url, write_whole
 from ...storage.retry import wait_limit
 from ...tracking import connection, registry

@@ -8,7 +8,7 @@ from typing import Any
 from ray import tune
 
 from ...errors import Diverged, UserError
-from ...runs.trials import quarters_done
+from ...runs.search import quarters_done
 from ...training.timeline import Event
 from ..crew import Crew
 from ..job import Job

@@ -16,7 +16,7 @@ from ray.tune.search import Searcher
 
 from ...errors import UserError
 from ...progress import Progress
-from ...runs.trials import QUARTERS, Trial, can_prune
+from ...runs.search import QUARTERS, Trial, can_prune
 from ..job import Job
 from ..placement import Placement
 from ..runtime import ray_storage
