@@ -26,7 +26,7 @@ PROJECT = Path(__file__).parents[1] / "training/format1/project.tar.xz"
 """A folder as 0.2.0 left it: a dataset, a registered model, and a run that was killed at step 20 of 60."""
 FIRST_USE = """
 import sys
-from frameloom.tracking import runs, store
+from frameloom.tracking import connection, runs
 print(flush=True), input()
 runs.Run(connection.connect(), None).begin(sys.argv[1], {}, {})
 """

@@ -3,12 +3,18 @@ work that is under way outlasts an outage. The setting travels to workers in the
 """
 
 import contextlib
+import logging
+import math
 import os
+import random
+import time
 from collections.abc import Iterator
+from typing import ClassVar
 
 from ..errors import UserError
 
-SECONDS = 600
+log = logging.getLogger(__name__)
+SECONDS, SECONDS_BETWEEN_NOTICES = 600, 20
 _ACTIVE = "FRAMELOOM_RETRY_SECONDS"
 
 
@@ -34,3 +40,31 @@ def retrying(seconds: float | None = None) -> Iterator[None]:
         yield
     finally:
         os.environ[_ACTIVE] = before
+
+
+class Backoff:
+    """The pauses between the attempts at one request, for up to `seconds`."""
+
+    # By server, so that many requests that wait at once give one notice.
+    _noticed_at: ClassVar[dict[str, float]] = {}
+    _down: ClassVar[set[str]] = set()
+
+    def __init__(self, server: str, seconds: float) -> None:
+        self._server, self._seconds = server, seconds
+        self._until, self._pause = time.monotonic() + seconds, 0.25
+
+    def pause_after(self, error: Exception, notice: str) -> float:
+        """In seconds. Raises `error` once the time is up."""
+        if (now := time.monotonic()) >= self._until:
+            raise error
+        if now > self._noticed_at.get(self._server, -math.inf) + SECONDS_BETWEEN_NOTICES:
+            self._noticed_at[self._server] = now
+            self._down.add(self._server)
+            log.warning("%s Waiting for it, for up to %g s.", notice, self._seconds)
+        self._pause = min(4, 2 * self._pause)
+        return self._pause * random.uniform(0.5, 1)
+
+    def answered(self) -> None:
+        if self._server in self._down:
+            self._down.discard(self._server)
+            log.info("%s answers again.", self._server)

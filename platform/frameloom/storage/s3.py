@@ -2,9 +2,6 @@
 
 import asyncio
 import functools
-import logging
-import random
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,11 +9,9 @@ import aiohttp
 import botocore.exceptions
 import s3fs
 
-from .retry import retry_seconds
+from .retry import Backoff, retry_seconds
 
-log = logging.getLogger(__name__)
 CONNECT_SECONDS, READ_SECONDS, RETRYING_READ_SECONDS = 3, 10, 60
-SECONDS_BETWEEN_NOTICES = 20
 _BROKEN = (
     botocore.exceptions.ConnectionError,
     botocore.exceptions.HTTPClientError,
@@ -40,37 +35,34 @@ def client(pid: int, variables: tuple[tuple[str, str], ...], is_retrying: bool) 
 
 
 class RetryingS3(s3fs.S3FileSystem):
+    """botocore's own retries count attempts, not seconds, are silent, and do not cover a body that breaks off.
+
+    So this overrides two of s3fs's methods, and pyproject.toml caps its version. tests/faults/test_outages.py checks.
+    """
+
     retries = 1  # s3fs would multiply botocore's attempts by five
-    _noticed_at = 0.0
-    _is_down = False
 
     async def _call_s3(self, *arguments: Any, **options: Any) -> Any:
         return await self._until_answered(functools.partial(super()._call_s3, *arguments, **options))
 
     async def _cat_file(self, *arguments: Any, **options: Any) -> Any:
-        """A connection may also break in the middle of a body."""
         return await self._until_answered(functools.partial(super()._cat_file, *arguments, **options))
 
     async def _until_answered(self, request: Callable[[], Awaitable[Any]]) -> Any:
-        began, pause = time.monotonic(), 0.25
+        backoff = Backoff("S3", retry_seconds())
         while True:
             try:
                 answer = await request()
             except Exception as error:
-                if not (cause := _passing(error)) or time.monotonic() - began >= retry_seconds():
+                if not (cause := _transient_cause(error)):
                     raise
-                if time.monotonic() > self._noticed_at + SECONDS_BETWEEN_NOTICES:
-                    self._noticed_at, self._is_down = time.monotonic(), True
-                    log.warning("S3 %s. Waiting for it, for up to %g s.", cause, retry_seconds())
-                await asyncio.sleep((pause := min(4, 2 * pause)) * random.uniform(0.5, 1))
+                await asyncio.sleep(backoff.pause_after(error, f"S3 {cause}."))
             else:
-                if self._is_down:
-                    self._is_down = False
-                    log.info("S3 answers again.")
+                backoff.answered()
                 return answer
 
 
-def _passing(error: Exception) -> str | None:
+def _transient_cause(error: Exception) -> str | None:
     """What is wrong, if it may mend by itself."""
     if isinstance(error, _BROKEN):
         return "does not answer"

@@ -14,13 +14,13 @@ from PIL import Image
 
 from ..errors import Stopped, UserError
 from ..storage.lease import Lease, LeaseLost
-from ..storage.retry import retrying, wait_limit
+from ..storage.retry import Backoff, retrying, wait_limit
 from ..training.timeline import Event
 from . import embedded
 from .connection import ServerUnavailable, is_embedded, is_missing, mlflow_errors
 
 log = logging.getLogger(__name__)
-SECONDS_BETWEEN_FLUSHES, SECONDS_BETWEEN_RETRIES, WAIT_SECONDS = 5, 3, 60
+SECONDS_BETWEEN_FLUSHES, WAIT_SECONDS = 5, 60
 TAG = "frameloom."
 T = TypeVar("T")
 
@@ -50,19 +50,17 @@ class Run:
 
     def persist(self, action: Callable[[], T]) -> T:
         """`action` must be safe to repeat."""
-        until, is_told = time.monotonic() + self.wait_seconds, False
+        backoff = Backoff("MLflow", self.wait_seconds)
         while True:
             self.check_lease()
             try:
                 with mlflow_errors():
-                    return action()
+                    answer = action()
             except ServerUnavailable as error:
-                if time.monotonic() >= until:
-                    raise
-                if not is_told:
-                    log.warning("%s Waiting for it, for up to %g s.", error, self.wait_seconds)
-                is_told = True
-                time.sleep(SECONDS_BETWEEN_RETRIES)
+                time.sleep(backoff.pause_after(error, str(error)))
+            else:
+                backoff.answered()
+                return answer
 
     def begin(self, name: str, params: Mapping[str, Any], tags: Mapping[str, Any], parent: "Run | None" = None) -> None:
         """A parameter cannot change in MLflow, so it keeps its first value; a tag holds the latest."""
