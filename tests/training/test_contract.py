@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import torch._functorch.config
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -207,3 +208,19 @@ def test_on_a_gpu_steps_never_wait_and_match_the_cpu(config):
         finally:
             torch.cuda.set_sync_debug_mode("default")
         torch.testing.assert_close(terms, host.step(step, arrays[step]), rtol=0.1, atol=1e-2, check_device=False)
+
+
+def test_compiled_code_can_be_differentiated_twice_only_after_the_trainers_private_setting():
+    def differentiate_once_then_twice():
+        torch.compiler.reset()
+        network = torch.compile(lambda x: (x @ x @ x).sum(), backend="aot_eager")
+        values = torch.ones(3, 3, requires_grad=True)
+        network(values).backward()
+        network(values).backward(retain_graph=True)
+
+    config = presets()["p2p-tiny"].config
+    with torch._functorch.config.patch(donated_buffer=True):
+        with pytest.raises(RuntimeError, match="donated buffers"):
+            differentiate_once_then_twice()
+        Trainer(config, new_model(config), torch.device("cpu"), compiled=True)
+        differentiate_once_then_twice()

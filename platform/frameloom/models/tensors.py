@@ -52,7 +52,7 @@ def has_bf16(device: torch.device) -> bool:
     """Whether the hardware computes in bf16. Where it is only emulated it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def autocast(precision: str, device: torch.device) -> torch.autocast:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from ..models.contract import Draws, VideoModel
 from ..models.spec import Plateau, Stage, TrainConfig, Update
@@ -72,7 +73,10 @@ class PlateauScheduler:
 
 
 class Optimizer:
-    """Calls PyTorch's fused kernel itself: `torch.optim` imports the compiler, which costs every worker seconds."""
+    """One `Update`: its gradient, averaged over workers, and its AdamW state.
+
+    It calls the function behind `torch.optim.AdamW`: the class imports the compiler, which costs every worker seconds.
+    """
 
     def __init__(self, model: nn.Module, update: Update) -> None:
         named = {
@@ -91,18 +95,19 @@ class Optimizer:
             for piece, parameter in zip(self._flat.split(sizes), self.parameters, strict=True)
         ]
         self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
-        self._steps = torch.zeros((), device=first.device)
-        self._watch = PlateauScheduler(update.plateau, first) if update.plateau else None
+        self._steps = [torch.zeros((), device=first.device) for _ in named]  # all equal, so one is saved
+        self._plateau = PlateauScheduler(update.plateau, first) if update.plateau else None
 
-        self.state: dict[str, Tensor] = {"steps": self._steps}
+        self.state: dict[str, Tensor] = {"steps": self._steps[0]}
         for name, mean, square in zip(named, self._means, self._squares, strict=True):
             self.state |= {f"mean/{name}": mean, f"square/{name}": square}
-        if self._watch:
-            self.state |= {f"plateau/{name}": value for name, value in self._watch.state.items()}
+        if self._plateau:
+            self.state |= {f"plateau/{name}": value for name, value in self._plateau.state.items()}
 
     def differentiate(self, objective: Tensor, *, keep_graph: bool) -> None:
         gradients = torch.autograd.grad(objective, self.parameters, retain_graph=keep_graph, materialize_grads=True)
-        torch._foreach_copy_(self.gradients, gradients)
+        for place_in_message, gradient in zip(self.gradients, gradients, strict=True):
+            place_in_message.copy_(gradient)
         self._loss.copy_(objective.detach())
 
     @torch.no_grad()
@@ -111,14 +116,15 @@ class Optimizer:
         group.all_reduce(self._message)
         if update.max_grad_norm is not None:
             self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
-        torch._fused_adamw_(
+        adamw(
             self.parameters,
             self.gradients,
             self._means,
             self._squares,
             [],
-            [self._steps.add_(1)] * len(self.parameters),
-            lr=update.lr * update.schedule(step / steps) * (self._watch.state["factor"] if self._watch else 1),
+            self._steps,
+            fused=True,
+            lr=update.lr * update.schedule(step / steps) * (self._plateau.state["factor"] if self._plateau else 1),
             beta1=update.betas[0],
             beta2=update.betas[1],
             weight_decay=update.weight_decay,
@@ -126,12 +132,14 @@ class Optimizer:
             amsgrad=False,
             maximize=False,
         )
-        if self._watch:
-            self._watch.observe(self._loss, step)
+        if self._plateau:
+            self._plateau.observe(self._loss, step)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for name, value in self.state.items():
             value.copy_(state[name])
+        for steps in self._steps:
+            steps.copy_(state["steps"])
 
 
 def new_model(config: TrainConfig) -> VideoModel:
@@ -156,9 +164,11 @@ class Trainer:
         self.config, self.device, self.group = config, device, group or ProcessGroup()
         self.model = place(model, device)
         if compiled:
+            # The package's one private PyTorch hook. One forward pass is differentiated for several objectives, and
+            # compiled code that may reuse its saved tensors' memory refuses that. No public option says so.
             import torch._functorch.config as compiler
 
-            compiler.donated_buffer = False  # one forward pass may be differentiated for several objectives
+            compiler.donated_buffer = False
             for module in self.model.compilable():
                 module.compile()
         self._timeline = timeline(config)
