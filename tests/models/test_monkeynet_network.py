@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.models.catalog import preset
-from frameloom.models.monkeynet.keypoints import Keypoints, from_logits, pixel_grid, render, with_floor
-from frameloom.models.monkeynet.network import warp
+from frameloom.models.layers.warp import corner_grid
+from frameloom.models.monkeynet.keypoints import Keypoints, from_logits, render, with_floor
+from frameloom.models.monkeynet.network import deform
 from frameloom.training.timeline import timeline
 from support import plain_monkeynet
 from support.models import gradients
@@ -132,7 +133,7 @@ def test_a_keypoint_that_moves_right_takes_its_part_right():
     warped = model.frames(source, moved).warped
     torch.testing.assert_close(warped[..., 5:], picture[..., :-5])
     assert warped[..., :5].abs().max() < 1e-9
-    torch.testing.assert_close(warp(picture, pixel_grid(32, picture)[None]), picture)
+    torch.testing.assert_close(deform(picture, corner_grid(32, picture)[None]), picture)
 
 
 def test_group_blocks_keep_keypoints_apart():

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
@@ -21,7 +21,27 @@ Pretrained = Annotated[str, AfterValidator(lambda name: os.path.abspath(name) if
 
 
 def constant(progress: float) -> float:
+    """Like every schedule, it gives a factor on the learning rate from a stage's finished fraction."""
     return 1.0
+
+
+def linear_decay(start: float, warm_up: float = 0.0) -> Callable[[float], float]:
+    """Rises from a tenth over the first `warm_up` of the stage, and falls to 0 from `start` on."""
+
+    def factor(progress: float) -> float:
+        rising = 0.1 + 0.9 * progress / warm_up if progress < warm_up else 1.0
+        return min(rising, (1 - progress) / (1 - start))
+
+    return factor
+
+
+def drop_at(point: float) -> Callable[[float], float]:
+    """A tenth from `point` on."""
+    return lambda progress: 1.0 if progress < point else 0.1
+
+
+def halved_at(*points: float) -> Callable[[float], float]:
+    return lambda progress: 0.5 ** sum(progress >= point for point in points)
 
 
 @dataclass(frozen=True)
@@ -166,22 +186,3 @@ class Preset:
     config: TrainConfig
     summary: str
     cost: str
-
-
-def linear_decay(start: float, warm_up: float = 0.0) -> Callable[[float], float]:
-    """Rises from a tenth over the first `warm_up` of the stage, and falls to 0 from `start` on."""
-
-    def factor(progress: float) -> float:
-        rising = 0.1 + 0.9 * progress / warm_up if progress < warm_up else 1.0
-        return min(rising, (1 - progress) / (1 - start))
-
-    return factor
-
-
-def drop_at(point: float) -> Callable[[float], float]:
-    """A tenth from `point` on."""
-    return lambda progress: 1.0 if progress < point else 0.1
-
-
-def halved_at(points: Sequence[float]) -> Callable[[float], float]:
-    return lambda progress: 0.5 ** sum(progress >= point for point in points)

@@ -24,6 +24,13 @@ def place(model: M, device: torch.device) -> M:
     return model
 
 
+def zero_init(layer: M) -> M:
+    """For a last layer that should start by changing nothing."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     """Through pinned memory on a GPU, where a copy from ordinary memory would stall the host."""
     with warnings.catch_warnings():

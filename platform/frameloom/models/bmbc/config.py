@@ -1,14 +1,13 @@
 """Settings of the two networks. Free of PyTorch."""
 
-import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from ...clips.spec import ClipSpec
 from ...config import Config
-from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, linear_decay
+from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, halved_at, linear_decay
 from .task import Interpolate
 
 if TYPE_CHECKING:
@@ -99,10 +98,6 @@ class PaperNet(Config):
     """Weight of the motion's total variation."""
     quick_start: bool = False
     """Centre the inputs, and begin as a plain blend. For short runs."""
-
-
-def halved_at(*fractions: float) -> Callable[[float], float]:
-    return lambda progress: 0.5 ** bisect.bisect_right(fractions, progress)
 
 
 class PaperConfig(InterpolationConfig):

@@ -4,14 +4,12 @@ A point is (x, y, z) along width, height and depth, with the volume's outer face
 points of the new view to those of the source. All of it stays in fp32: bf16 resolves only an eighth of a cell.
 """
 
-import functools
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..tensors import exact, full_precision
-from .warp import grid_sample, sample_rows
+from .warp import pixel_grid, sample_rows, sample_views, views_as_batch
 
 
 def pose_matrix(poses: Tensor) -> Tensor:
@@ -29,12 +27,9 @@ def pose_matrix(poses: Tensor) -> Tensor:
     return torch.stack(rows, -1).unflatten(-1, (4, 4))
 
 
-@functools.lru_cache(maxsize=8)
-@torch.inference_mode(False)  # a cached tensor may later meet autograd
 def cells(shape: tuple[int, ...], device: torch.device) -> Tensor:
     """D×H×W×3: the centres of a volume's cells."""
-    z, y, x = torch.meshgrid(*((2 * torch.arange(n, device=device) + 1) / n - 1 for n in shape), indexing="ij")
-    return torch.stack([x, y, z], -1)
+    return pixel_grid(shape, device).movedim(0, -1).contiguous()
 
 
 def moved(points: Tensor, matrices: Tensor) -> Tensor:
@@ -58,6 +53,4 @@ def read(volumes: Tensor, points: Tensor) -> Tensor:
     """Trilinear, with zeros outside. N×K×D×H×W×3 points give N·K volumes."""
     if volumes.is_cpu and volumes.shape[1] >= 8:
         return sample_rows(exact(volumes), points).flatten(0, 1).movedim(-1, 1)
-    values = grid_sample(exact(volumes), points.flatten(1, 2), padding="zeros", corners=False)
-    views = values.unflatten(2, points.shape[1:3]).permute(0, 2, 3, 4, 5, 1)
-    return views.contiguous().flatten(0, 1).movedim(-1, 1)
+    return views_as_batch(sample_views(exact(volumes), points, padding="zeros", corners=False))

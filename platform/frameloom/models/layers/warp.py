@@ -1,7 +1,10 @@
-"""Backward warping and resizing.
+"""Pixel grids, backward warping and resizing, for every model.
 
 Motion is B×2×H×W, in pixels of its own resolution: channel 0 points right and channel 1 down. Pixel centres lie at
 integers. Coordinates stay in fp32 under autocast, where bf16 would be off by whole pixels.
+
+Points run from -1 to 1 across a picture. Those are its outer edges or, with `corners`, the centres of its outer pixels.
+Each network keeps the convention of its authors' code.
 """
 
 import functools
@@ -42,12 +45,31 @@ def vector(x: float, y: float, device: torch.device) -> Tensor:
     return torch.stack([torch.full((1, 1, 1), float(value), device=device) for value in (x, y)], dim=1)
 
 
-@functools.lru_cache(maxsize=32)
+def axis(count: int, device: torch.device, dtype: torch.dtype | None = None, *, corners: bool) -> Tensor:
+    """Where `count` pixels lie between -1 and 1."""
+    if corners:
+        return torch.linspace(-1, 1, count, dtype=dtype, device=device)
+    return (2 * torch.arange(count, dtype=dtype, device=device) + 1) / count - 1
+
+
+@functools.lru_cache(maxsize=64)
 @torch.inference_mode(False)
+def pixel_grid(
+    sides: tuple[int, ...], device: torch.device, dtype: torch.dtype | None = None, *, corners: bool = False
+) -> Tensor:
+    """2×H×W, or 3×D×H×W: each pixel's x, y and z. It is shared, so never change it in place."""
+    axes = [axis(side, device, dtype, corners=corners) for side in sides]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij")[::-1])
+
+
 def centres(height: int, width: int, device: torch.device) -> Tensor:
-    """1×2×H×W: where pixels lie in a picture whose outer edges are at -1 and 1."""
-    x, y = ((2 * torch.arange(count, device=device) + 1) / count - 1 for count in (width, height))
-    return torch.stack(torch.meshgrid(x, y, indexing="xy"))[None]
+    """1×2×H×W, without `corners`."""
+    return pixel_grid((height, width), device)[None]
+
+
+def corner_grid(side: int, like: Tensor) -> Tensor:
+    """side×side×2, with `corners`."""
+    return pixel_grid((side, side), like.device, like.dtype, corners=True).movedim(0, -1).contiguous()
 
 
 def positions(motion: Tensor, scale: float = 1.0) -> Tensor:
@@ -66,6 +88,17 @@ def grid_sample(maps: Tensor, grid: Tensor, *, mode: str = "bilinear", padding: 
     """PyTorch's, whose backward pass on a CPU crashes the process when a diverging run feeds it NaN."""
     grid = grid.nan_to_num(0, 2, -2) if torch.is_grad_enabled() else grid
     return F.grid_sample(maps, grid, mode=mode, padding_mode=padding, align_corners=corners)
+
+
+def sample_views(maps: Tensor, points: Tensor, *, mode: str = "bilinear", padding: str, corners: bool) -> Tensor:
+    """N×C×… pictures or volumes at N×K×…×(2 or 3) points, as N×K×C×…. The K grids are stacked, so no map is copied."""
+    values = grid_sample(maps, points.flatten(1, 2), mode=mode, padding=padding, corners=corners)
+    return values.unflatten(2, points.shape[1:3]).transpose(1, 2)
+
+
+def views_as_batch(views: Tensor) -> Tensor:
+    """N×K×C×… to (N·K)×C×…, channels-last."""
+    return views.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
 
 
 def sample_rows(maps: Tensor, points: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..layers.warp import resize
+from ..layers.warp import axis, corner_grid, resize
 from ..tensors import full_precision
 
 TEMPERATURE = 0.1
@@ -31,15 +31,6 @@ class Keypoints(NamedTuple):
         return Keypoints(*(part[:, None].expand(-1, times, *part.shape[1:]).flatten(0, 1) for part in self))
 
 
-def axis(size: int, like: Tensor) -> Tensor:
-    return torch.linspace(-1, 1, size, dtype=like.dtype, device=like.device)
-
-
-def pixel_grid(size: int, like: Tensor) -> Tensor:
-    """size×size×2"""
-    return torch.stack(torch.meshgrid(axis(size, like), axis(size, like), indexing="xy"), -1)
-
-
 def symmetric(xx: Tensor, xy: Tensor, yy: Tensor) -> Tensor:
     return torch.stack([xx, xy, xy, yy], -1).unflatten(-1, (2, 2))
 
@@ -47,7 +38,7 @@ def symmetric(xx: Tensor, xy: Tensor, yy: Tensor) -> Tensor:
 def from_logits(logits: Tensor) -> Keypoints:
     """N×K×H×W. Means and variances come from the two marginals, so no N×K×H×W×2 tensor is made."""
     weights = (logits / TEMPERATURE).flatten(2).contiguous().softmax(-1).view(logits.shape) + 1e-7
-    places = axis(logits.shape[-1], logits)
+    places = axis(logits.shape[-1], logits.device, logits.dtype, corners=True)
     across, down = weights.sum(2), weights.sum(3)
     x, y = (across * places).sum(-1), (down * places).sum(-1)
     dx, dy = places - x[..., None], places - y[..., None]
@@ -71,7 +62,7 @@ def with_floor(covariance: Tensor, floor: float) -> Tensor:
 def render(points: Keypoints, size: int, divisor: float | None) -> Tensor:
     """N×K×size×size maps, channels-last, divided by `divisor` or else by their own sum."""
     xx, xy, yy, determinant = (entry[:, None] for entry in _entries(points.covariance))
-    places = axis(size, points.mean)[:, None]
+    places = axis(size, xx.device, points.mean.dtype, corners=True)[:, None]
     dx, dy = places - points.mean[:, None, :, 0], places - points.mean[:, None, :, 1]  # N×size×K
     across, down = -0.5 * yy / determinant * dx * dx, -0.5 * xx / determinant * dy * dy
     exponent = torch.addcmul(across[:, None] + down[:, :, None], dx[:, None], (xy / determinant * dy)[:, :, None])
@@ -139,7 +130,7 @@ def _palette(count: int, like: Tensor) -> Tensor:
 
 def with_keypoints(pictures: Tensor, points: Keypoints) -> Tensor:
     size = pictures.shape[-1]
-    pixels = pixel_grid(size, points.mean)
+    pixels = corner_grid(size, points.mean)
     for place, colour in zip(points.mean.unbind(1), _palette(points.mean.shape[1], pictures), strict=True):
         distance = (pixels - place[:, None, None]).norm(dim=-1) * (size - 1) / 2
         pictures = torch.lerp(pictures, colour[:, None, None], (size / 64 + 1 - distance).clamp(0, 1)[:, None])

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.norms import TeamBatchNorm
-from ..layers.warp import grid_sample
-from ..tensors import full_precision
+from ..layers.warp import corner_grid, sample_views, views_as_batch
+from ..tensors import full_precision, zero_init
 from .config import MonkeyNetModelConfig
-from .keypoints import Keypoints, from_logits, pixel_grid, symmetric, with_floor
+from .keypoints import Keypoints, from_logits, symmetric, with_floor
 
 FOLD_FROM = 8  # below this side, deriving the folded kernel costs more than it saves
 
@@ -90,12 +90,10 @@ class UNet(nn.Module):
             return self.head(features.to(pictures.dtype))
 
 
-def warp(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
-    """B×C×H×W read at (B·T)×h×w×2 places. The fields are stacked along the height, so no picture is copied."""
-    height, width = fields.shape[1:3]
-    stacked = fields.reshape(len(pictures), -1, width, 2)
-    warped = grid_sample(pictures.to(fields.dtype), stacked, padding=padding, corners=True)
-    return warped.movedim(1, -1).contiguous().view(len(fields), height, width, -1).movedim(-1, 1)
+def deform(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
+    """B×C×H×W read at (B·T)×h×w×2 places, as (B·T)×C×h×w."""
+    points = fields.unflatten(0, (len(pictures), -1))
+    return views_as_batch(sample_views(pictures.to(fields.dtype), points, padding=padding, corners=True))
 
 
 def shrink(pictures: Tensor, settings: MonkeyNetModelConfig) -> Tensor:
@@ -137,9 +135,7 @@ class DenseMotion(nn.Module):
         for _ in range(settings.group_blocks):
             self.groups.extend([nn.Conv2d(inputs, inputs, 1, groups=parts), TeamBatchNorm(inputs), nn.ReLU(True)])
         self.unet = UNet(inputs, widths_of(settings.width, settings.max_width, settings.motion_depth), parts + 2)
-        assert self.unet.head.bias is not None
-        for values, start in ((self.unet.head.weight, 0), (self.unet.head.bias, 0), (self.unet.head.bias[:1], 2)):
-            nn.init.constant_(values, start)
+        nn.init.constant_(zero_init(self.unet.head).get_parameter("bias")[:1], 2)  # the background starts ahead
 
     def forward(self, source: Tensor, shifts: Tensor, changes: Tensor) -> Motion:
         """`shifts`, N×K×2, are source less driving keypoints; `changes` are driving less source maps."""
@@ -149,8 +145,8 @@ class DenseMotion(nn.Module):
         if settings.shift_planes:
             planes.append(shifts[:, None, None].expand(-1, size, size, -1, -1))
         if settings.shifted_sources:
-            fields = (pixel_grid(size, shifts)[:, :, None] + shifts[:, None, None]).flatten(2, 3)
-            shifted = warp(shrink(source, settings), fields, "border" if settings.from_warp else "zeros")
+            fields = (corner_grid(size, shifts)[:, :, None] + shifts[:, None, None]).flatten(2, 3)
+            shifted = deform(shrink(source, settings), fields, "border" if settings.from_warp else "zeros")
             planes.append(shifted.movedim(1, -1).view(count, size, size, -1, 3))
         inputs = self.groups(torch.cat(planes, -1).flatten(-2).movedim(-1, 1))
         logits, residual = self.unet(inputs.to(shifts.dtype)).movedim(1, -1).split([settings.keypoints + 1, 2], -1)
@@ -198,9 +194,9 @@ class Generator(nn.Module):
     def _warp(self, level: Tensor, flow: Tensor) -> Tensor:
         size = level.shape[-1]
         if self.settings.from_warp:  # a zero flow must then be the identity at every size, edges included
-            return warp(level, pixel_grid(size, flow) + self._resize(flow, size).movedim(1, -1), "border")
-        field = flow + pixel_grid(flow.shape[-1], flow).movedim(-1, 0)
-        return warp(level, self._resize(field, size).movedim(1, -1))
+            return deform(level, corner_grid(size, flow) + self._resize(flow, size).movedim(1, -1), "border")
+        field = flow + corner_grid(flow.shape[-1], flow).movedim(-1, 0)
+        return deform(level, self._resize(field, size).movedim(1, -1))
 
     def _resize(self, maps: Tensor, size: int) -> Tensor:
         return maps if maps.shape[-1] == size else F.interpolate(maps, size, mode=self.settings.field_resize)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...metrics.image import frechet_distance, psnr, quantise, ssim
 from ..contract import Scores
 from ..layers.resnet import ResNet18
-from .keypoints import pixel_grid
+from ..layers.warp import corner_grid
 
 EMBED_EVERY = 4
 EMBEDDED = ("resnet18_distance", "resnet18_frechet")
@@ -38,7 +38,7 @@ def against_shapes(places: Tensor, truth: Tensor) -> dict[str, Tensor]:
     size, brightness = truth.shape[-1], truth.amax(2)
     cover = (brightness / brightness.amax((1, 2, 3), keepdim=True).clamp(min=1e-6))[..., None]
     cover = torch.where(cover > 0.1, cover, 0)  # not the noise of compression
-    pixels, area = pixel_grid(size, truth) * (size - 1) / 2, cover.sum((2, 3)).clamp(min=1e-6)
+    pixels, area = corner_grid(size, truth) * (size - 1) / 2, cover.sum((2, 3)).clamp(min=1e-6)
     centroid = (cover * pixels).sum((2, 3)) / area
     # The mean squared distance from the centroid is a sixth of the area for a square, and a little less for a disc.
     spread = (cover * (pixels - centroid[:, :, None, None]).square()).sum((2, 3, 4))[..., None] / area

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.norms import TeamBatchNorm
-from ..layers.warp import grid_sample
-from ..tensors import full_precision
+from ..layers.warp import corner_grid, sample_views
+from ..tensors import full_precision, zero_init
 from .config import JOINTS, SIZE
 
 FLOW_UNIT = 0.25  # of half the picture: 8 pixels
@@ -226,8 +226,7 @@ class WarpDecoder(FrameDecoder):
         self.coarse_flows = nn.ModuleList(nn.Conv2d(count, 4, 1) for count in widths[1:])
         self.head = nn.Conv2d(width, 8, 3, padding=1)
         for layer in (self.head, self.shift, *self.coarse_flows):  # training starts from a cross-fade
-            for parameter in layer.parameters():
-                nn.init.zeros_(parameter)
+            zero_init(layer)
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
         return [torch.stack([start, end]), *self.pair(start, end)]
@@ -260,19 +259,14 @@ def _double(fields: Tensor) -> Tensor:
 
 
 def _compose(ends: Tensor, fields: Tensor, times: Tensor) -> Tensor:
-    groups = len(fields)
+    """G×B×3×H×W, from the 2×B×3×H×W control frames and G×B×8×H×W fields."""
     motion, detour, logit, residual = fields.split([2, 2, 1, 3], 2)
-    axis = torch.linspace(-1, 1, SIZE, dtype=fields.dtype, device=fields.device)
-    pixels = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
-
     bulge = times * (1 - times)
-    on_detour = torch.addcmul(pixels, detour.movedim(2, -1), 4 * bulge * FLOW_UNIT)
+    on_detour = torch.addcmul(corner_grid(SIZE, fields), detour.movedim(2, -1), 4 * bulge * FLOW_UNIT)
 
     def warp(picture: Tensor, reach: Tensor) -> Tensor:
-        # The groups are stacked along the height, so that the picture is not copied for each.
-        grid = torch.addcmul(on_detour, motion.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1).flatten(1, 2)
-        warped = grid_sample(picture, grid, padding="border", corners=True)
-        return warped.unflatten(2, (groups, SIZE)).movedim(2, 0)
+        points = torch.addcmul(on_detour, motion.movedim(2, -1), reach * FLOW_UNIT).transpose(0, 1)
+        return sample_views(picture, points, padding="border", corners=True).transpose(0, 1)
 
     share = (2 * logit + times.logit()).sigmoid()
     blend = torch.lerp(warp(ends[0], -times), warp(ends[1], 1 - times), share)

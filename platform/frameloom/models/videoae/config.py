@@ -81,7 +81,7 @@ class ViewingConfig(TrainConfig):
 
     def update(self, name: str, parts: tuple[str, ...], lr: float, first_moment: float = 0.9) -> Update:
         if self.schedule == "halving":
-            return Update(name, parts, lr, halved_at(HALVINGS), (first_moment, 0.999))
+            return Update(name, parts, lr, halved_at(*HALVINGS), (first_moment, 0.999))
         return Update(name, parts, lr, linear_decay(0.5, warm_up=0.02), max_grad_norm=1)
 
     def protocol(self, name: str, side: int, length: int, shortest: int) -> Protocol:

@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import voxels
-from ..layers.warp import centres, grid_sample, resize
-from ..tensors import exact, full_precision
+from ..layers.alignment import central_differences, lucas_kanade_global
+from ..layers.warp import centres, grid_sample, resize, sample_views
+from ..tensors import exact, full_precision, zero_init
 from .config import SceneConfig
 from .network import Scene
 
@@ -77,18 +78,15 @@ class Aligner(nn.Module):
             weight = weight * resize(2 * logits.sigmoid(), (side, side))
 
         columns = torch.stack([across * x + down * y, down * x - across * y, across, down, residual], 1)
-        sums = (columns[:, :4] * weight[:, None]).flatten(2) @ columns.flatten(2).mT
         # The ridge keeps a blank picture, which says nothing, where it is.
-        ridge = 1e-4 * side**2 * torch.eye(4, device=sums.device, dtype=sums.dtype)
-        change = torch.linalg.solve_ex(sums[..., :4] + ridge, sums[..., 4:]).result[..., 0]
+        change = lucas_kanade_global(columns, weight, ridge=1e-4 * side**2)
         return motion + change.clamp(-3 / side, 3 / side)
 
 
 def _with_slopes(pictures: Tensor) -> Tensor:
     """Colours, then their slopes across and down, for each half-width of the picture."""
-    padded, scale = F.pad(pictures, (1, 1, 1, 1), "replicate"), pictures.shape[-1] / 4
-    across, down = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    return torch.cat([pictures, across * scale, down * scale], 1).contiguous()
+    slopes = [difference * (pictures.shape[-1] / 4) for difference in central_differences(pictures)]
+    return torch.cat([pictures, *slopes], 1).contiguous()
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
@@ -98,11 +96,7 @@ def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -
 
 
 def zero_init_conv(inputs: int, outputs: int) -> nn.Conv2d:
-    """A last layer that starts by changing nothing."""
-    layer = nn.Conv2d(inputs, outputs, 3, padding=1)
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
+    return zero_init(nn.Conv2d(inputs, outputs, 3, padding=1))
 
 
 def composite(volumes: Tensor) -> Tensor:
@@ -179,14 +173,10 @@ def _points(side: int, device: torch.device) -> Tensor:
 
 def _read(volumes: Tensor, points: Tensor) -> Tensor:
     """At N×K×D×H×W×2 points. Colours continue past the border; all else is zero there, which marks the place."""
-    count, views, depth, height, width, _ = points.shape
-    planes, grid = (
-        exact(volumes).transpose(1, 2).flatten(0, 1),
-        points.transpose(1, 2).reshape(-1, views * height, width, 2),
-    )
+    planes, points = exact(volumes).transpose(1, 2).flatten(0, 1), points.transpose(1, 2).flatten(0, 1)
     parts = [
-        grid_sample(planes[:, :COLOURS], grid, mode="bicubic", padding="border", corners=False),
-        grid_sample(planes[:, COLOURS:], grid, padding="zeros", corners=False),
+        sample_views(planes[:, :COLOURS], points, mode="bicubic", padding="border", corners=False),
+        sample_views(planes[:, COLOURS:], points, padding="zeros", corners=False),
     ]
-    parts = [part.view(count, depth, -1, views, height, width).movedim(3, 1) for part in parts]
+    parts = [part.unflatten(0, (len(volumes), -1)).transpose(1, 2) for part in parts]  # N×K×D×C×H×W
     return torch.cat(parts, 3).flatten(0, 1).transpose(1, 2)

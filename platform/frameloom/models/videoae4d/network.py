@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers.alignment import pad_edges
 from ..layers.warp import resize, resize_motion, warp
-from ..tensors import exact
+from ..tensors import exact, zero_init
 from ..videoae.planes import COLOURS, NEARNESS, composite, convolution, zero_init_conv
 
 SHRINKS, REACH, WIDTH = (4, 2, 2), 2, 32
@@ -44,9 +45,7 @@ class VoxelCorrection(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv3d(channels + 3, channels + 8, 3, padding=1)
-        self.conv2 = nn.Conv3d(channels + 8, channels, 3, padding=1)
-        for parameter in self.conv2.parameters():
-            nn.init.zeros_(parameter)
+        self.conv2 = zero_init(nn.Conv3d(channels + 8, channels, 3, padding=1))
 
     def forward(self, volumes: Tensor, flow: Tensor) -> Tensor:
         both = torch.cat([volumes.movedim(1, -1), flow], -1).movedim(-1, 1)
@@ -84,7 +83,7 @@ def _matching_features(source: Tensor, target: Tensor, shrink: int) -> Tensor:
     """How well each nearby shift fits, the best guess among them, and the pictures."""
     source, target = F.avg_pool2d(source, shrink), F.avg_pool2d(target, shrink)
     side, span = source.shape[-1], 2 * REACH + 1
-    shifted = F.pad(source, (REACH,) * 4, "replicate").contiguous().unfold(2, side, 1).unfold(3, side, 1)
+    shifted = pad_edges(source, REACH).contiguous().unfold(2, side, 1).unfold(3, side, 1)
     costs = (shifted - target.contiguous()[:, :, None, None]).abs_().sum(1).flatten(1, 2)
     costs = F.avg_pool2d(costs.contiguous(memory_format=torch.channels_last), 3, 1, 1, count_include_pad=False)
     fit = 1 - costs / (costs.mean(1, keepdim=True) + 0.02)

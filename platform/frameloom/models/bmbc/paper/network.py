@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...layers.alignment import search_window
 from ...layers.warp import is_inside, positions, resize, sample, sample_masked, warp_masked
 from ..config import FilterNet, MotionNet
 
@@ -32,8 +33,7 @@ def cost_volume(first: Tensor, last: Tensor, motion: Tensor, t: float, radius: i
     `motion` is half the displacement from `first` to `last`. It is read at x for every offset, so this is not a
     correlation of two warped maps.
     """
-    steps = torch.arange(-radius, radius + 1, dtype=torch.float32, device=motion.device)
-    offsets = torch.cartesian_prod(steps, steps).flip(1)[..., None, None]
+    offsets = search_window(radius, motion.device)[..., None, None]
     at_once = max(1, VALUES_PER_CHUNK.get(motion.device.type, 2**27) // first.numel())
     costs = []
     for chunk in offsets.split(at_once):

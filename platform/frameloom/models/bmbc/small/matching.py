@@ -1,6 +1,6 @@
 """What the network is shown at one level: measurements of how well several motions explain the two frames.
 
-Nothing here is learned, so minutes of training go into weighing the evidence, not into discovering it. Everything is
+Nothing here is learned, so minutes of training go into weighing these, not into discovering them. Everything is
 given per cell of 4×4 pixels. Motion is half the displacement between the frames, in pixels of the level.
 """
 
@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...layers.alignment import blur, central_differences, halve, lucas_kanade_local, pad_edges, search_window, shifted
 from ...layers.warp import centres, resize, sample, vector, warp
 
 CELL = 4
@@ -32,7 +33,7 @@ class LumaLevel:
 
     @classmethod
     def of(cls, luma: Tensor) -> "LumaLevel":
-        across, down = _gradients(luma)
+        across, down = central_differences(luma)
         return cls(luma, halve(torch.cat([luma, across.abs_().add_(down.abs_())], dim=1)))
 
 
@@ -51,18 +52,6 @@ class MatchingFeatures:
     """B×2×2×h×w: Lucas-Kanade steps, for a small window and a large one."""
 
 
-def halve(maps: Tensor) -> Tensor:
-    """Means of 2×2 pixels. On planes this is four times as quick as `avg_pool2d`."""
-    return resize(maps, (maps.shape[-2] // 2, maps.shape[-1] // 2))
-
-
-def blur(maps: Tensor) -> Tensor:
-    """By [1 2 1] / 4 along both axes."""
-    padded = _padded(maps, 1)
-    rows = (padded[..., 2:, :] + padded[..., :-2, :]).add_(padded[..., 1:-1, :], alpha=2)
-    return (rows[..., 2:] + rows[..., :-2]).add_(rows[..., 1:-1], alpha=2).mul_(1 / 16)
-
-
 @torch.no_grad()
 def matching_features(first: LumaLevel, last: LumaLevel, motion: Tensor) -> MatchingFeatures:
     """`motion` is the present estimate, one vector for each cell."""
@@ -71,13 +60,13 @@ def matching_features(first: LumaLevel, last: LumaLevel, motion: Tensor) -> Matc
     difference, total = late - early, late + early
 
     # The bilateral cost volume of radius 1, then the cost of not moving at all.
-    a, b = _padded(early, 1), _padded(late, 1)
+    a, b = pad_edges(early, 1), pad_edges(late, 1)
     offsets = sorted(itertools.product((-1, 0, 1), repeat=2), key=any)
-    costs = [_cells((_shifted(a, 1, -y, -x) - _shifted(b, 1, y, x)).abs_()) for y, x in offsets]
+    costs = [_cells((shifted(a, 1, -y, -x) - shifted(b, 1, y, x)).abs_()) for y, x in offsets]
     cost = torch.cat([*costs, _cells((first.luma - last.luma).abs_())], dim=1).add_(NOISE).log_()
 
-    around = _padded(motion, 2)
-    neighbours = [_shifted(around, 2, y, x) for y, x in ((0, 2), (0, -2), (2, 0), (-2, 0))]
+    around = pad_edges(motion, 2)
+    neighbours = [shifted(around, 2, y, x) for y, x in ((0, 2), (0, -2), (2, 0), (-2, 0))]
     coarse = halve(dense)
     found = _search(warp(first.outline, coarse, -0.5), warp(last.outline, coarse, 0.5))
     options = torch.stack([motion, torch.zeros_like(motion), *neighbours, motion + found], dim=1)
@@ -85,10 +74,10 @@ def matching_features(first: LumaLevel, last: LumaLevel, motion: Tensor) -> Matc
     mismatch, edges = mismatch[:, 1:] - mismatch[:, :1], edges[:, 1:] - edges[:, :1]
     proposals = options[:, 1:] - options[:, :1]
 
-    across, down = _gradients(total * 0.5)
+    across, down = central_differences(total * 0.5)
     pairs = (across, across), (down, down), (across, down), (across, difference), (down, difference), (difference,) * 2
     moments = torch.cat([_cells(u * v) for u, v in pairs], dim=1)
-    lk_steps = torch.stack([_lucas_kanade(moments), _lucas_kanade(blur(moments))], dim=1)
+    lk_steps = torch.stack([lucas_kanade_local(moments), lucas_kanade_local(blur(moments))], dim=1)
     xx, yy, xy, _, _, tt = moments.split(1, dim=1)
     contrast = xx + yy + 1e-5
 
@@ -126,7 +115,7 @@ def _search(early: Tensor, late: Tensor) -> Tensor:
 
     def shifts(outline: Tensor, order: range) -> tuple[Tensor, ...]:
         credit = blur(blur(torch.minimum(outline[:, 1:] / 2, unexplained)))
-        maps = _padded(outline[:, :1], radius), F.pad(1.5 * credit, (radius,) * 4)
+        maps = pad_edges(outline[:, :1], radius), F.pad(1.5 * credit, (radius,) * 4)
         return tuple(torch.cat([plane[..., x : x + width] for x in order], dim=1) for plane in maps)
 
     (a, a_credit), (b, b_credit) = shifts(early, range(side)[::-1]), shifts(late, range(side))
@@ -135,10 +124,9 @@ def _search(early: Tensor, late: Tensor) -> Tensor:
         up, down = slice(side - 1 - y, side - 1 - y + height), slice(y, y + height)
         cost = (a[:, :, up] - b[:, :, down]).abs_().sub_(torch.minimum(a_credit[:, :, up], b_credit[:, :, down]))
         costs.append(halve(cost))
-    steps = torch.arange(-radius, radius + 1, dtype=torch.float32, device=early.device)
-    jumps = 2 * torch.cartesian_prod(steps, steps).flip(1)
+    jumps = 2 * search_window(radius, early.device)
     volume = torch.cat(costs, dim=1).contiguous(memory_format=torch.channels_last)
-    taps = 0.5 - steps[radius - 1 : radius + 2].abs() / 4
+    taps = 0.5 - torch.arange(-1, 2, device=early.device).abs() / 4
     window = taps.outer(taps).repeat(side**2, 1, 1, 1)
     volume = F.conv2d(volume, window, 2e-4 * jumps.norm(dim=1), padding=1, groups=side**2)  # ties go to the nearest
     return jumps[volume.movedim(1, -1).min(-1).indices].movedim(-1, 1)
@@ -159,14 +147,6 @@ def _match_costs(first: LumaLevel, last: LumaLevel, options: Tensor) -> tuple[Te
     return mismatch, torch.minimum(early_edges, late_edges), early_edges[:, :1] - late_edges[:, :1]
 
 
-def _lucas_kanade(moments: Tensor) -> Tensor:
-    """Damped by the residual, so that steps stay short where brightness is not constant."""
-    xx, yy, xy, xt, yt, tt = moments.split(1, dim=1)
-    damping = 1e-5 + 0.1 * tt + 0.01 * (xx + yy)
-    xx, yy = xx + damping, yy + damping
-    return torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / (xx * yy - xy * xy)
-
-
 def _leaves_picture(motion: Tensor) -> Tensor:
     """For each axis: towards 1 where a path ends outside the picture, and towards -1 where it starts outside."""
     height, width = motion.shape[-2:]
@@ -178,18 +158,3 @@ def _leaves_picture(motion: Tensor) -> Tensor:
 def _cells(plane: Tensor) -> Tensor:
     """Means of 4×4 pixels."""
     return plane.unflatten(2, (-1, CELL)).sum(3).unflatten(3, (-1, CELL)) @ plane.new_full((CELL,), 1 / CELL**2)
-
-
-def _gradients(plane: Tensor) -> tuple[Tensor, Tensor]:
-    """Differences over two pixels, across and down."""
-    padded = _padded(plane, 1)
-    return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-
-
-def _padded(maps: Tensor, margin: int) -> Tensor:
-    return F.pad(maps, (margin,) * 4, mode="replicate")
-
-
-def _shifted(padded: Tensor, margin: int, y: int, x: int) -> Tensor:
-    height, width = padded.shape[-2:]
-    return padded[..., margin + y : height - margin + y, margin + x : width - margin + x]

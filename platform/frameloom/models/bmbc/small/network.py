@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...layers.alignment import blur
 from ...layers.warp import resize, resize_motion, vector, warp
-from ...tensors import full_precision
+from ...tensors import full_precision, zero_init
 from ..config import SmallNet
-from .matching import CELL, NUM_FEATURES, NUM_PROPOSALS, LumaLevel, blur, matching_features
+from .matching import CELL, NUM_FEATURES, NUM_PROPOSALS, LumaLevel, matching_features
 
 SLOPE = 0.1
 DOUBTED, TRUSTED = 0.4, 0.65
@@ -54,9 +55,7 @@ class LevelNetwork(nn.Module):
         dilations = [2 if i % 3 == 1 else 1 for i in range(config.depth)]
         self.body = nn.ModuleList(nn.Conv2d(width, width, 3, padding=d, dilation=d) for d in dilations)
         self.splits = [NUM_PROPOSALS, 2, 7 * 4]
-        self.head = nn.Conv2d(width, sum(self.splits), 1)
-        for parameter in self.head.parameters():  # so that it starts as a classical optical flow
-            nn.init.zeros_(parameter)
+        self.head = zero_init(nn.Conv2d(width, sum(self.splits), 1))  # so that it starts as a classical optical flow
 
     def forward(self, first: LumaLevel, last: LumaLevel, coarser: Fields | None) -> Fields:
         height, width = first.luma.shape[-2:]
