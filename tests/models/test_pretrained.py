@@ -17,6 +17,7 @@ from frameloom.models.layers import vgg
 from frameloom.models.layers.hub import REVISIONS, available, imagenet_levels, read_weights
 from frameloom.models.layers.resnet import ResNet50
 from frameloom.models.layers.vgg import VGG16, perceptual_distance
+from frameloom.models.spec import refuse_ambiguous_weights
 from frameloom.models.tensors import to_float
 from frameloom.training.trainer import Trainer, new_model
 from support.models import random_clips
@@ -101,13 +102,13 @@ def test_the_hub_is_asked_only_for_hub_names_and_at_pinned_revisions(tmp_path, m
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.chdir(tmp_path)
-    for missing in ("vgg", "weights/vgg", "weights/vgg/model.safetensors"):
+    for missing in ("./vgg", "/no/such/vgg", "~/no/such/vgg"):
         with pytest.raises(UserError, match=f"no folder {missing}"):
             read_weights(missing, {})
     named = {value for one in presets().values() for value in fields_of(one.config).values() if "timm/" in str(value)}
-    for source in (*named, "hf://someone/vgg"):
+    for source in (*named, "hf://someone/vgg", "stored/by-0.2.0"):
         read_weights(source, {})
-    assert asked == REVISIONS | {"someone/vgg": None}
+    assert asked == REVISIONS | {"someone/vgg": None, "stored/by-0.2.0": None}
 
 
 @pytest.mark.parametrize(
@@ -123,3 +124,9 @@ def test_a_relative_folder_reaches_workers_as_an_absolute_one(tmp_path, monkeypa
     (tmp_path / "weights").mkdir()
     monkeypatch.chdir(tmp_path)
     assert fields_of(with_fields(preset(name), {field: "weights"}))[field] == str(tmp_path / "weights")
+    for clear in ("", "weights", "/on/the/workers", "timm/vgg", "hf://someone/vgg"):
+        refuse_ambiguous_weights(with_fields(preset(name), {field: clear}))
+    for missing in ("vgg", "weights/vgg", "weights/vgg/model.safetensors"):
+        config = with_fields(preset(name), {field: missing})  # a stored configuration still opens
+        with pytest.raises(UserError, match=f"no folder {missing}"):
+            refuse_ambiguous_weights(config)

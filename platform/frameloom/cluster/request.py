@@ -12,7 +12,7 @@ from ..errors import UserError
 from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
 from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
-from ..models.spec import TrainConfig
+from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..provenance import code_version
 from ..storage.files import is_local
 from ..tracking.connection import is_on_this_machine
@@ -50,6 +50,7 @@ class Request:
         """What has begun may go on with little of its data, since other settings would not resume it."""
         stages = self.config.stages()
         if fresh:
+            refuse_ambiguous_weights(self.config)
             refuse_to_drop_most(self.config, dataset)
         for name, own in left_out_of_run(self.config, dataset).items():
             log.warning("%s: %s", name, own)

@@ -10,13 +10,15 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from ..clips.spec import ClipSpec
 from ..config import Config
+from ..errors import UserError
 from ..metrics.glossary import Meaning
 from .task import Task
 
 if TYPE_CHECKING:
     from .contract import VideoModel
 
-Pretrained = Annotated[str, AfterValidator(lambda name: os.path.abspath(name) if os.path.exists(name) else name)]
+_ABSOLUTE_IF_THERE = AfterValidator(lambda name: os.path.abspath(name) if os.path.exists(name) else name)
+Pretrained = Annotated[str, _ABSOLUTE_IF_THERE]
 """A hub name or a folder. A folder's path is made absolute, because workers run in another one."""
 
 
@@ -186,3 +188,16 @@ class Preset:
     config: TrainConfig
     summary: str
     cost: str
+
+
+def refuse_ambiguous_weights(config: Config) -> None:
+    """OWNER/NAME could be a hub model or a mistyped folder. For new runs only: stored ones mean the hub by it."""
+    for name, value in config:
+        if isinstance(value, Config):
+            refuse_ambiguous_weights(value)
+        elif _ABSOLUTE_IF_THERE in type(config).model_fields[name].metadata and value:
+            if not (os.path.exists(value) or value.startswith(("/", "~", "timm/", "hf://"))):
+                raise UserError(
+                    f"There is no folder {value} to read pretrained weights from ({name}). "
+                    "A model on the hub is named timm/NAME or hf://OWNER/NAME."
+                )

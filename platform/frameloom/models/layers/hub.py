@@ -79,11 +79,8 @@ def _locate(source: str) -> Path:
     local = Path(os.path.expanduser(source))
     if local.exists():
         return local / WEIGHTS if local.is_dir() else local
-    if not source.startswith(("timm/", "hf://")):  # any other OWNER/NAME could as well be a mistyped folder
-        raise UserError(
-            f"There is no folder {source} on this machine to read pretrained weights from. "
-            "A model on the hub is named timm/NAME or hf://OWNER/NAME."
-        )
+    if source.startswith(("/", ".", "~")):
+        raise UserError(f"There is no folder {source} on this machine to read pretrained weights from.")
     name = source.removeprefix("hf://")
 
     from huggingface_hub import hf_hub_download
