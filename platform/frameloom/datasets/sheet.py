@@ -3,13 +3,12 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from ..clips.skeletons import stick_figures
 from .dataset import Dataset
 from .manifest import SPLITS
 
 SOURCES = {"train": 12, "val": 4, "test": 4}
 FRAMES, CELL, CAPTION, COLUMNS, GAP = 5, 112, 16, 2, 10
-# Of the 17 joints of Human3.6M. Other skeletons are drawn as dots.
-PARENTS = (0, 0, 1, 2, 0, 4, 5, 0, 7, 8, 9, 8, 11, 12, 8, 14, 15)
 
 
 def contact_sheet(dataset: Dataset) -> np.ndarray:
@@ -23,7 +22,7 @@ def contact_sheet(dataset: Dataset) -> np.ndarray:
         x, y = GAP + place % COLUMNS * width, GAP + place // COLUMNS * height
         ImageDraw.Draw(sheet).text((x, y), " ".join(caption.split())[:95], fill="black")
         for column, frame in enumerate(frames):
-            picture = Image.fromarray(frame) if dataset.kind == "video" else _figure(frame)
+            picture = Image.fromarray(frame if dataset.kind == "video" else stick_figures(frame[None])[0])
             sheet.paste(ImageOps.pad(picture, (CELL - 2, CELL - 2), color="white"), (x + column * CELL, y + CAPTION))
     return np.asarray(sheet)
 
@@ -42,16 +41,3 @@ def _strips(dataset: Dataset, split: str) -> list[tuple[str, list[np.ndarray]]]:
             frames.append(dataset.frames(rows[own[at]], kinds[own[at]], range(within, within + 1))[0])
         strips.append((f"{split}: {dataset.sources[number].source} ({ends[-1]} frames)", frames))
     return strips
-
-
-def _figure(joints: np.ndarray) -> Image.Image:
-    """From the front, with y up."""
-    flat = (joints - (joints.min(axis=0) + joints.max(axis=0)) / 2)[:, :2] * [1, -1]
-    points = [tuple(point) for point in (flat / (np.abs(flat).max() or 1) * 0.9 * CELL + CELL).tolist()]
-    picture = Image.new("RGB", (2 * CELL, 2 * CELL), (240, 240, 240))
-    draw = ImageDraw.Draw(picture)
-    for joint, point in enumerate(points):
-        draw.circle(point, 3, fill="black")
-        if len(points) == len(PARENTS):
-            draw.line([point, points[PARENTS[joint]]], fill="black", width=3)
-    return picture

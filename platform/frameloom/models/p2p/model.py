@@ -9,19 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...clips.skeletons import stick_figures
 from ...errors import UserError
 from ...metrics.image import cross_fade
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..spec import Protocol
-from ..tensors import autocast, to_device, to_uint8
+from ..tensors import autocast, to_device, to_float, to_uint8
 from .config import JOINTS, SIZE, P2PConfig
 from .losses import kept_steps, training_losses
 from .network import P2PNetwork, roll_out, roll_through
 from .scoring import CLIPS_AT_ONCE, score_model
 
 MAX_FRAMES = 100_000  # over all samples: 1.2 GB of pictures
-PARENTS = (0, 1, 2, 0, 4, 5, 0, 7, 8, 9, 8, 11, 12, 8, 14, 15)  # of joints 1 to 16, in Human3.6M's order
-RIGHT, LEFT, HEAD = (1, 2, 3, 14, 15, 16), (4, 5, 6, 11, 12, 13), 10
 
 
 class P2P(VideoModel, P2PNetwork):
@@ -80,7 +79,8 @@ class P2P(VideoModel, P2PNetwork):
         if not self.skeleton:
             return rows
         # Drawn as one clip, so that the rows share a view.
-        return dict(zip(rows, draw_figures(torch.cat(list(rows.values()), 1)).chunk(len(rows), 1), strict=True))
+        drawn = self.draw(torch.cat(list(rows.values()), 1).float().numpy(force=True))
+        return dict(zip(rows, to_float(to_device(drawn, self.device)).chunk(len(rows), 1), strict=True))
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
         truth, length = self.to_network(clips), clips.shape[1]
@@ -134,7 +134,7 @@ class P2P(VideoModel, P2PNetwork):
 
     def draw(self, clips: np.ndarray) -> np.ndarray:
         """Clips of poses as uint8 clips of stick figures."""
-        return np.concatenate([to_uint8(draw_figures(torch.tensor(clip)[None])) for clip in clips])
+        return np.stack([stick_figures(clip) for clip in clips])
 
     def side_by_side(self, clips: np.ndarray) -> Iterator[np.ndarray]:
         """Samples as one clip of pictures, in rows of eight, or in a square where there are many."""
@@ -183,29 +183,3 @@ def _segment_lengths(frames: int | Sequence[int], segments: int, *, loop: bool) 
     if steps < segments:
         raise UserError(f"These control points need at least {segments + 1 - loop} frames, not {frames}.")
     return [end - start + 1 for start, end in pairwise(steps * index // segments for index in range(segments + 1))]
-
-
-def draw_figures(poses: Tensor, size: int = 128) -> Tensor:
-    """B×T×17×3 to B×T×3×size×size, seen from the front: right limbs red, left limbs blue.
-
-    A clip's frames share one view, so that travel shows. Datasets differ on whether y points up; the head tells.
-    """
-    points = poses[..., :2].float()
-    head_up = (points[:, :, HEAD, 1] - points[:, :, 0, 1]).mean(1) > 0
-    points = torch.stack([points[..., 0], torch.where(head_up[:, None, None], -points[..., 1], points[..., 1])], -1)
-    low, high = points.amin((1, 2), keepdim=True), points.amax((1, 2), keepdim=True)
-    points = (points - (low + high) / 2) / (high - low).amax(-1, keepdim=True).clamp(min=1e-6) * 0.85 * size + size / 2
-
-    axis = torch.arange(size, device=poses.device) + 0.5
-    pixels = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1)
-    canvas = points.new_ones(*poses.shape[:2], 3, size, size)
-    for joint, parent in enumerate(PARENTS, 1):
-        origin = points[:, :, parent, None, None]
-        bone, offsets = points[:, :, joint, None, None] - origin, pixels - origin
-        along = ((offsets * bone).sum(-1, keepdim=True) / bone.square().sum(-1, keepdim=True).clamp(min=1e-6)).clamp(
-            0, 1
-        )
-        ink = (size / 128 + 0.75 - (offsets - along * bone).norm(dim=-1)).clamp(0, 1)
-        colour = (0.85, 0.2, 0.2) if joint in RIGHT else (0.2, 0.35, 0.85) if joint in LEFT else (0.15, 0.15, 0.15)
-        canvas = torch.lerp(canvas, canvas.new_tensor(colour)[:, None, None], ink[:, :, None])
-    return canvas
