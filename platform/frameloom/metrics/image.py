@@ -1,4 +1,7 @@
-"""Measures between pictures: …×C×H×W in [0, 1], one value per picture. Leading dimensions broadcast."""
+"""Measures between pictures, and the baseline that a result should stand beside.
+
+Pictures are …×C×H×W in [0, 1], with one value for each. Leading dimensions broadcast.
+"""
 
 from collections.abc import Sequence
 
@@ -51,7 +54,7 @@ def _blur(pictures: Tensor) -> Tensor:
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """‖m₁ − m₂‖² + tr(C₁ + C₂ − 2(C₁C₂)^½) between N×D sets. Small sets bias it upwards."""
+    """‖m₁ − m₂‖² + tr(C₁ + C₂ − 2(C₁C₂)^½) between N×D embeddings. Small sets bias it upwards."""
     a, b = a.double(), b.double()
     # With C = RᵀR, the root's trace is the sum of R₁R₂ᵀ's singular values, which is exact for singular C too.
     first, second = (torch.linalg.qr((x - x.mean(0)) / max(1, len(x) - 1) ** 0.5).R for x in (a, b))

@@ -27,12 +27,15 @@ class GanLosses(NamedTuple):
 
 
 def least_squares(fake: Tensor, real: Tensor) -> GanLosses:
-    """From the critic's verdicts."""
+    """From the critic's verdicts: L_G = mean (1 − D(x̂))², and L_D = mean[(1 − D(x))² + D(x̂)²]."""
     return GanLosses((1 - fake).square().mean(), ((1 - real).square() + fake.square()).mean())
 
 
 def wasserstein(critic: Callable[[Tensor], Tensor], made: Tensor, truth: Tensor, shares: Tensor) -> GanLosses:
-    """With a gradient penalty at pictures that are `shares` true. Three passes, so that batch norm keeps them apart."""
+    """L_G = −mean D(x̂), and L_D = mean D(x̂) − mean D(x) + 0.001·mean D(x)² + 10·mean (‖∇D(x̃)‖₂ − 1)².
+
+    Pictures are N×3×H×W, and x̃ = ε·x + (1 − ε)·x̂ for N `shares` ε. Three passes, so that batch norm keeps them apart.
+    """
     fake, real = exact(critic(made)).mean(), exact(critic(truth))
     mixed = torch.lerp(exact(made.detach()), truth, shares.view(-1, 1, 1, 1).to(truth.dtype))
     return GanLosses(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
@@ -18,7 +18,7 @@ from ..layers.resnet import ResNet18
 from ..spec import Protocol
 from ..tensors import autocast, to_uint8
 from . import keypoints, scoring
-from .config import ANIMATOR, PREDICTOR, VALIDATION, MonkeyNetConfig, MonkeyNetModelConfig
+from .config import ANIMATOR, PREDICTOR, VALIDATION, MonkeyNetConfig
 from .keypoints import Keypoints, Transfer, render
 from .network import Critic, DenseMotion, Detector, Generator, KeypointPredictor, Motion
 from .task import Animate
@@ -43,19 +43,24 @@ class GeneratedFrames(NamedTuple):
     """The driving keypoints'."""
 
 
-class Animator(nn.Module):
-    def add_modules(self, settings: MonkeyNetModelConfig) -> None:
-        self.settings = settings
+class MonkeyNet(VideoModel):
+    config: MonkeyNetConfig
+
+    def __init__(self, config: MonkeyNetConfig) -> None:
+        super().__init__(config)
+        self.settings = settings = config.model
+        self.size = settings.size
         self.detector, self.motion, self.generator = Detector(settings), DenseMotion(settings), Generator(settings)
         if settings.critic_blocks:
             self.critic = Critic(settings)
+        self.predictor = KeypointPredictor(settings.keypoints, settings.predictor_width, from_first=settings.from_warp)
 
     def source(self, pictures: Tensor, points: Keypoints) -> EncodedSource:
         maps = render(points, self.settings.motion_size, self.settings.map_divisor)
         return EncodedSource(self.generator.encoder(pictures), points, maps)
 
     def frames(self, source: EncodedSource, driving: Keypoints) -> GeneratedFrames:
-        """`driving` has T rows for each source."""
+        """`driving` has T rows for each of B sources. The pictures are (B·T)×3×H×W."""
         each = len(driving.mean) // len(source.maps)
         maps = render(driving, self.settings.motion_size, self.settings.map_divisor)
         changes = (maps.movedim(1, -1).unflatten(0, (-1, each)) - source.maps.movedim(1, -1)[:, None]).flatten(0, 1)
@@ -65,7 +70,10 @@ class Animator(nn.Module):
         return GeneratedFrames(pictures, warped, motion, maps)
 
     def pair_losses(self, pairs: Tensor) -> Losses:
-        """One pass serves both sides: the trainer differentiates each objective for its own parts only."""
+        """For B×2×3×H×W sources and driving frames x, with x̂ the prediction and D_i the critic's features (D_0: pixels):
+
+        L = Σ_i λ_i·mean|D_i(x̂) − D_i(x)| + mean (1 − D(x̂))², and for the critic, mean[(1 − D(x))² + D(x̂)²].
+        """
         settings, count, truth = self.settings, len(pairs), pairs[:, 1]
         points = self.detector(torch.cat([pairs[:, 0], truth]))
         driving = points.rows(slice(count, None))
@@ -90,18 +98,6 @@ class Animator(nn.Module):
         terms["adversarial"], terms["critic"] = least_squares(fake, real)
         total = total + settings.feature_weight * terms["features"] + settings.adversarial_weight * terms["adversarial"]
         return Losses({ANIMATOR: total, "critic": terms["critic"]}, terms)
-
-
-class MonkeyNet(VideoModel, Animator):
-    config: MonkeyNetConfig
-
-    def __init__(self, config: MonkeyNetConfig) -> None:
-        super().__init__(config)
-        self.add_modules(config.model)
-        self.size = config.model.size
-        self.predictor = KeypointPredictor(
-            config.model.keypoints, config.model.predictor_width, from_first=config.model.from_warp
-        )
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         if stage != PREDICTOR:

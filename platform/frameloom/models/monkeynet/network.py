@@ -138,7 +138,7 @@ class DenseMotion(nn.Module):
         nn.init.constant_(zero_init(self.unet.head).get_parameter("bias")[:1], 2)  # the background starts ahead
 
     def forward(self, source: Tensor, shifts: Tensor, changes: Tensor) -> Motion:
-        """`shifts`, N×K×2, are source less driving keypoints; `changes` are driving less source maps."""
+        """`shifts`, N×K×2, are source less driving keypoints; `changes`, N×K×h×w, driving less source maps."""
         settings, (count, _, size, _) = self.settings, changes.shape
         shifts = F.pad(shifts, (0, 0, 1, 0))
         planes = [F.pad(changes.movedim(1, -1), (1, 0))[..., None]]  # each N×h×w×(K + 1)×channels
@@ -249,7 +249,7 @@ class KeypointPredictor(nn.Module):
         return Keypoints(mean, covariance)
 
     def error(self, truth: Keypoints, frames: int) -> Tensor:
-        """`truth` has `frames` rows for each clip. Its first frames are the input, and are not scored."""
+        """L = mean|μ̂ − μ| + mean|Σ̂ − Σ|. `truth` has `frames` rows for each clip; the first is the input."""
         predicted = self(truth.rows(slice(None, None, frames)), frames)
         errors = [(a - b).unflatten(0, (-1, frames))[:, 1:].abs().mean() for a, b in zip(predicted, truth, strict=True)]
         return errors[0] + errors[1]

@@ -29,7 +29,12 @@ def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
 
 
 def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
-    """`noise` is (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last."""
+    """The prior minimises L_KL + α_cpc·L_cpc, and all else L_rec + β·L_KL + α_align·L_align. Over kept steps t:
+
+    L_rec = Σ mse(x̂_t, x_t), L_KL = Σ KL(q_t ‖ p_t), L_align = Σ mse(ĥ_t, h_t) between frames' codes, and
+    L_cpc = mse(x̃_N, x_N) for a last frame drawn from the prior. `clips` are B×L×frame. `noise` is
+    (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last.
+    """
     settings, count = net.settings, len(kept)
     last_given = kept[-1] if settings.descriptor else 1
     needed = sorted({*kept, *(step - 1 for step in kept)})

@@ -39,6 +39,11 @@ class VideoAutoencoder(Viewer):
         return self.scene.children()
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        """For B×T×3×H×W clips, with the paper's weights: L = 10·L_1 + 0.1·L_perc + L_cons + 0.01·L_adv.
+
+        L_1 = mean|Î_k − I_k|. L_cons = mean|U_k − E(I_k)|, where U_0 = E(I_0) and U_k is U_k−1 moved by the pose from
+        I_k−1 to I_k. L_perc is `VGG16.loss`, and L_adv is from `wasserstein`.
+        """
         settings, scene, (count, length) = self.config.model, self.scene, clips.shape[:2]
         frames = clips.flatten(0, 1)
         # Every frame is encoded once, and all poses come from one batch: from the first frame, then step by step.

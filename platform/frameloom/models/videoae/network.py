@@ -23,7 +23,7 @@ DEPTH = 32
 
 class Scene(nn.Module, ABC):
     encoder: nn.Module
-    """N×3×H×W in [0, 1] to N volumes."""
+    """N×3×H×W in [0, 1] to N×C×D×h×w volumes."""
     trajectory: nn.Module
     """Two such batches, the source first, to N×6 poses."""
     renderer: nn.Module

@@ -11,7 +11,7 @@ EMPTY = 0.005
 
 
 def saliency(renderer: Callable[[Tensor], Tensor], volumes: Tensor) -> Tensor:
-    """From 0 to 1 in each volume by itself, so that it does not depend on the batch. It carries no gradient."""
+    """S(V) = |g| / max|g| in each N×C×D×H×W volume by itself, with g = ∂ mean(render(V)) / ∂V. It has no gradient."""
     # A slope is a sum of terms that nearly cancel. In bf16 a small one can be ten times off, which turns the cosine.
     with torch.enable_grad(), full_precision(volumes.device):
         volumes = exact(volumes.detach()).requires_grad_()

@@ -53,6 +53,7 @@ class VideoAutoencoder4D(Viewer):
             self.scene.load_state_dict(other.get_submodule("scene").state_dict())
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        """For B×T×3×H×W clips: L_rec over pairs of frames, plus L_int over middle frames, which get half the flow."""
         settings, scene, length = self.config.model, self.scene, clips.shape[1]
         phase = PHASES[draws.key[-1] % len(PHASES)] if settings.phases and settings.rung >= 3 else None
         frames = (clips.flip(1) if phase == "backwards" else clips).unbind(1)
@@ -88,7 +89,11 @@ class VideoAutoencoder4D(Viewer):
         share: float,
         errors: dict[str, list[Tensor]],
     ) -> None:
-        """Scores each volume and flow against one target, before and after correction."""
+        """Scores each N×C×D×h×w volume X, before and after correction, against the target Z and its picture I.
+
+        With the authors' weights, ℓ = mean (1 − cos(X′, Z′)) + 1000·mean|X′ − Z′| + 0.1·L_perc(render(X), I), where
+        X′ and Z′ are gated, and weighted by the larger of the two saliencies.
+        """
         settings, scene, side = self.config.model, self.scene, self.config.perceptual_size
         influence = saliency(scene.renderer, target) if settings.rung >= 2 else None
         features = self.vgg.targets(picture, side) if settings.rung == 5 and settings.perceptual_weight else None

@@ -69,7 +69,7 @@ class PaperModel(Interpolator[PaperFrame, PaperPair]):
         return (self.filter(pair.first.source, pair.last.source, points),)
 
     def bilateral(self, first: PaperFrame, last: PaperFrame, t: float) -> Tensor:
-        """B_t, at the frames' own size."""
+        """B_t, B×2×H×W at the frames' own size."""
         return resize_motion(self.motion(first.pyramid, last.pyramid, t)[0], first.source.shape[-2:])
 
     def _fitted(self, rgb: Tensor) -> Tensor:
@@ -80,6 +80,11 @@ class PaperModel(Interpolator[PaperFrame, PaperPair]):
         return resize(rgb, size, antialias=shrink > 1)
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
+        """For B×3×3×H×W triplets, with ρ the Charbonnier penalty and l the pyramid's level, 0 the finest.
+
+        Motion: L_p + λ·L_s, with L_p = Σ_l 2⁻ˡ·[ρ(warp(I_0, V_t→0) − I_t) + ρ(warp(I_1, V_t→1) − I_t)] and
+        L_s = ‖∇V_t→0‖₁ + ‖∇V_t→1‖₁. Filter: L_d = ρ(Î_t − I_t). Where the paper sums over pixels, these are means.
+        """
         if stage == "filter":
             loss = charbonnier(self.between(clips[:, 0], clips[:, 2], [0.5])[:, 0] - clips[:, 1])
             return Losses({"filter": loss}, {"loss": loss})

@@ -133,7 +133,7 @@ class MotionNetwork(nn.Module):
         return [PyramidLevel(plain, normalise(plain)) for plain in maps[1:]]
 
     def forward(self, first: list[PyramidLevel], last: list[PyramidLevel], t: float) -> list[Tensor]:
-        """B_t at every level, finest first, each in its own pixels."""
+        """B_t, B×2×h×w, at every level, finest first, each in its own pixels."""
         fields: list[Tensor] = []
         handed: tuple[Tensor, ...] = ()
         for i in reversed(range(len(self.decoders))):
@@ -217,7 +217,7 @@ class FilterNetwork(nn.Module):
         return logits.softmax(1).unflatten(1, (NUM_CANDIDATES, self.config.size, self.config.size))
 
     def forward(self, first: Tensor, last: Tensor, points: list[Tensor]) -> Tensor:
-        """`first` and `last` are frames with their context maps behind them."""
+        """B×3×H×W, from B×(3 + context)×H×W frames with their context maps, and six B×2×H×W `points`."""
         height, width = first.shape[-2:]
         reach = max(4 + self.config.blocks * self.config.layers, self.config.size // 2)
         rows = max(PIXELS_PER_BAND // width, 2 * reach)

@@ -25,11 +25,11 @@ NOISE = 0.002
 
 @dataclass(frozen=True)
 class LumaLevel:
-    """One frame at one level. Its sides are multiples of `CELL`."""
+    """One frame at one level, B×1×H×W. Its sides are multiples of `CELL`."""
 
     luma: Tensor
     outline: Tensor
-    """At half the size: luma, and the strength of its edges."""
+    """B×2×(H/2)×(W/2): luma, and the strength of its edges."""
 
     @classmethod
     def of(cls, luma: Tensor) -> "LumaLevel":
@@ -40,21 +40,22 @@ class LumaLevel:
 @dataclass(frozen=True)
 class MatchingFeatures:
     features: Tensor
+    """B×NUM_FEATURES×h×w, for h×w cells."""
     pixels: Tensor
-    """Difference and detail of the two aligned frames, at the level's full size."""
+    """B×2×H×W: difference and detail of the two aligned frames, at the level's full size."""
     gain: Tensor
     """The inverse of the local contrast."""
     proposals: Tensor
     """B×proposals×2×h×w: jumps to other motions. They are rest, the four neighbours' and the search's."""
     cost_deltas: Tensor
-    """How much worse than the present motion each proposal looks."""
+    """B×proposals×h×w: how much worse than the present motion each proposal looks."""
     lk_steps: Tensor
     """B×2×2×h×w: Lucas-Kanade steps, for a small window and a large one."""
 
 
 @torch.no_grad()
 def matching_features(first: LumaLevel, last: LumaLevel, motion: Tensor) -> MatchingFeatures:
-    """`motion` is the present estimate, one vector for each cell."""
+    """`motion`, B×2×h×w, is the present estimate: one vector for each cell."""
     dense = resize(motion, first.luma.shape[-2:])
     early, late = warp(first.luma, dense, -1), warp(last.luma, dense)
     difference, total = late - early, late + early

@@ -99,7 +99,10 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
         return tuple(synthesise(a, b, fields, t) for a, b in zip(pair.first.planes, pair.last.planes, strict=True))
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
-        """Each clip counts twice: as it is, in a random grey, and as the material of a made-up scene."""
+        """Each of B×3×3×H×W triplets counts twice: as it is, in a random grey, and as the material of a made-up scene.
+
+        Not the paper's: L = Σ_l coarse_weightˡ·[rms(Î − I) + motion_weight·mean (‖V̂ − V‖² + 0.01)^0.4], finest first.
+        """
         settings, count = self.config.model, len(clips)
         mix = draws.uniform(1, 3, 1, 1) + 0.1
         real = (clips.contiguous() * (mix / mix.sum(2, keepdim=True))).sum(2)
@@ -119,7 +122,10 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
 
 
 def layered_scenes(clips: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-    """From square B×3×H×W grey triplets: new ones, and the B×2×H×W motion of their middle frames."""
+    """From square B×3×H×W grey triplets: new ones, and the B×2×H×W motion of their middle frames.
+
+    Three layers move on their own. They supply the fast motion, occlusion, noise and fades that most footage lacks.
+    """
     count, side, device = len(clips), clips.shape[-1], clips.device
     size = (side, side)
 

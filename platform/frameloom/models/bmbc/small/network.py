@@ -30,11 +30,11 @@ class Fields:
     """How to make the middle frame, at half a level's size. Both vector fields are in their own pixels."""
 
     motion: Tensor
-    """Half the displacement between the frames."""
+    """B×2×h×w: half the displacement between the frames."""
     bend: Tensor
-    """A shift of both ends of a path: what it lacks of being straight and even."""
+    """B×2×h×w: a shift of both ends of a path: what it lacks of being straight and even."""
     controls: Tensor
-    """Three maps: the later frame's share as a logit, the share of a plain blend, and how much to blur."""
+    """B×3×h×w: the later frame's share as a logit, the share of a plain blend, and how much to blur."""
 
     def at(self, t: float) -> "Fields":
         """Carried along their own paths, from the middle to time `t`."""
