@@ -195,9 +195,9 @@ def refuse_ambiguous_weights(config: Config) -> None:
     for name, value in config:
         if isinstance(value, Config):
             refuse_ambiguous_weights(value)
-        elif _ABSOLUTE_IF_THERE in type(config).model_fields[name].metadata and value:
-            if not (os.path.exists(value) or value.startswith(("/", "~", "timm/", "hf://"))):
-                raise UserError(
-                    f"There is no folder {value} to read pretrained weights from ({name}). "
-                    "A model on the hub is named timm/NAME or hf://OWNER/NAME."
-                )
+        is_weights = value and _ABSOLUTE_IF_THERE in type(config).model_fields[name].metadata
+        if is_weights and not (os.path.exists(value) or value.startswith(("/", "~", "timm/", "hf://"))):
+            raise UserError(
+                f"There is no folder {value} to read pretrained weights from ({name}). "
+                "A model on the hub is named timm/NAME or hf://OWNER/NAME."
+            )

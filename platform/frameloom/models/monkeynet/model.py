@@ -70,7 +70,7 @@ class MonkeyNet(VideoModel):
         return GeneratedFrames(pictures, warped, motion, maps)
 
     def pair_losses(self, pairs: Tensor) -> Losses:
-        """For B×2×3×H×W sources and driving frames x, with x̂ the prediction and D_i the critic's features (D_0: pixels):
+        """For B×2×3×H×W sources and driving frames x, predictions x̂, and the critic's features D_i (D_0 is pixels):
 
         L = Σ_i λ_i·mean|D_i(x̂) − D_i(x)| + mean (1 − D(x̂))², and for the critic, mean[(1 − D(x))² + D(x̂)²].
         """
