@@ -13,8 +13,7 @@ from fastapi.testclient import TestClient
 import frameloom
 from frameloom.cli import apply
 from frameloom.errors import UserError
-from frameloom.inference.form import form_of
-from frameloom.inference.server import Limits, make_app
+from frameloom.inference.server import Limits, form_of, make_app
 from frameloom.media import limits
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip, write_image

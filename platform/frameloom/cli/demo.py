@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ..config import home, storage_root
 from ..errors import UserError
 from ..models.spec import TrainConfig
-from .common import emit, parse
+from .common import Json, emit, parse
 from .evaluate import write_report
 
 if TYPE_CHECKING:
@@ -27,17 +27,16 @@ STEPS = {DEFAULT_PRESET: 1000, "bmbc-small": 600}
 
 
 @dataclass(frozen=True)
-class Arguments:
+class DemoArguments:
     """Shard some footage, train a generator and a frame interpolator briefly, and write a report on them."""
 
     videos: str | None = None
     """Your own footage: a folder, file or bucket. By default, moving digits and three sample clips."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "demo")
+    arguments = parse(DemoArguments, argv, "demo")
     from ..cluster.runtime import connect
     from ..tracking.connection import is_embedded, shown_uri, tracking_uri
 

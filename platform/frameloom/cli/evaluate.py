@@ -21,7 +21,7 @@ MAX_CLIPS, MAX_SAMPLES = 1_000_000, 10_000  # the plan of all clips, and the noi
 
 
 @dataclasses.dataclass(frozen=True)
-class Arguments:
+class EvaluateArguments:
     """Score models on held-out clips, with 95% intervals, beside trivial baselines."""
 
     models: tyro.conf.Positional[tuple[str, ...]]
@@ -43,7 +43,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "evaluate")
+    arguments = parse(EvaluateArguments, argv, "evaluate")
     from ..media.outputs import check_file
 
     if not arguments.models:
@@ -80,7 +80,7 @@ def main(argv: list[str]) -> None:
     emit(result, lines + ["", f"Report: {arguments.html}"] * bool(arguments.html), as_json=arguments.json)
 
 
-def _evaluations(arguments: Arguments) -> list["Evaluation"]:
+def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
     from .. import open_dataset
     from ..models.folder import read_config
     from ..tracking.loading import load_folder, locate

@@ -22,6 +22,8 @@ COMMANDS = {
     "bench": "Measure how many CPU cores a trainer needs to keep it fed",
     "demo": "Shard, train and show results, on sample footage or your own",
 }
+SHARED_MODULES = {"presets": "presets", "bench": "presets"} | dict.fromkeys(("models", "promote", "export"), "registry")
+"""These commands are functions of their own name. Every other is `main` in a module of its name."""
 
 
 class _Stderr(logging.Handler):
@@ -40,7 +42,8 @@ def _run(command: str, argv: list[str]) -> None:
     if sys.platform == "win32":
         raise UserError("Frameloom runs on Linux and macOS. On Windows, install it inside WSL 2.")
     if command in COMMANDS:
-        return importlib.import_module(f".{command}", __package__).main(argv)
+        module = importlib.import_module(f".{SHARED_MODULES.get(command, command)}", __package__)
+        return getattr(module, command if command in SHARED_MODULES else "main")(argv)
     from ..models.catalog import tasks
 
     known = tasks()

@@ -1,22 +1,29 @@
-"""`frameloom presets`"""
+"""`frameloom presets` and `bench`: what each preset needs, and how many cores keep its trainer fed."""
 
-from dataclasses import dataclass
+import dataclasses
+import math
 
+from ..config import threads
+from ..errors import UserError
 from ..models import catalog
 from ..models.spec import TrainConfig
 from .common import emit, parse, table
+from .settings import PresetOptions, parse_run
+
+HEADROOM = 2
+"""Ray's transport, a cold cache and uneven tasks are not in the measured supply."""
 
 
-@dataclass(frozen=True)
-class Arguments:
+@dataclasses.dataclass(frozen=True)
+class PresetsArguments:
     """List the presets, with the data they need and their cost."""
 
     json: bool = False
     """Print the list as JSON."""
 
 
-def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "presets")
+def presets(argv: list[str]) -> None:
+    arguments = parse(PresetsArguments, argv, "presets")
     rows = [
         {
             "name": name,
@@ -35,3 +42,49 @@ def _needs(config: TrainConfig) -> str:
     frames = max((spec.length - 1) * min(spec.strides) + 1 for spec in specs)
     sizes = [spec.size for spec in specs if spec.size]
     return f"{frames} frames of " + ("{}×{}".format(*max(sizes)) if sizes else "skeletons")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BenchArguments(PresetOptions):
+    """Measure the clips a second that one CPU core supplies and one trainer consumes. Run it on a trainer's machine."""
+
+    seconds: float = 5
+    """To spend on each rate of each stage."""
+
+
+def bench(argv: list[str]) -> None:
+    options, settings = parse_run(BenchArguments, argv, "bench")
+    if not 0 < options.seconds <= 3600:
+        raise UserError("--seconds must be above 0 and at most 3600.")
+    from .. import open_dataset
+
+    dataset, config = open_dataset(options.data), settings.config
+    for stage in config.stages():
+        dataset.clips(stage.clips)
+    import torch
+
+    from ..evaluation.throughput import measure
+    from ..models.tensors import best_device, tune_host
+
+    tune_host()
+    torch.set_num_threads(threads(torch.get_num_threads(), config.max_threads))
+    device = best_device()
+    trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    stages = list(measure(config, dataset, device, options.seconds, options.compile))
+    needed = max(stage.cores_per_trainer for stage in stages)
+    advised = math.ceil(HEADROOM * needed)
+    rows = [
+        [one.stage, *(f"{value:.5g}" if value > 999 else f"{value:.3g}" for value in dataclasses.astuple(one)[1:])]
+        for one in stages
+    ]
+    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
+    text = [*table(header, rows), "", f"A trainer on {trainer} needs {needed:.2g} cores for data. Plan for {advised}."]
+    result = {
+        "preset": settings.preset,
+        "dataset": dataset.pinned,
+        "trainer": trainer,
+        "stages": [dataclasses.asdict(stage) for stage in stages],
+        "cores_per_trainer": needed,
+        "advised_cores": advised,
+    }
+    emit(result, text, as_json=options.json)

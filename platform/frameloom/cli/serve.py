@@ -11,7 +11,7 @@ from .common import Json, Model, emit, parse
 
 
 @dataclass(frozen=True)
-class Arguments:
+class ServeArguments:
     """Answer HTTP requests with a model, until interrupted. The address itself is a page for trying it."""
 
     model: Model
@@ -32,7 +32,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "serve")
+    arguments = parse(ServeArguments, argv, "serve")
     sizes = arguments.replicas, arguments.queue + 1, arguments.max_upload_mb, arguments.max_frames, arguments.max_pixels
     if not all(0 < size < 2**40 for size in sizes) or not 0 < arguments.port < 2**16:
         raise UserError("--replicas and the limits must be above 0, --queue at least 0, and --port from 1 to 65535.")

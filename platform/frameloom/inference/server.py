@@ -3,26 +3,30 @@
 import asyncio
 import json
 import re
+import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import pydantic
 import torch
-from fastapi import FastAPI, Form, HTTPException, Request
+from fastapi import FastAPI, Form, HTTPException, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.background import BackgroundTask
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
 from ..errors import UserError
 from ..media import limits
 from ..models.contract import VideoModel
+from ..models.task import Task
 from .files import apply
-from .form import MEDIA_TYPES, form_of, save_uploads
-from .options import chosen
-from .request_limits import Door
+from .options import chosen, offered
 
 REFUSALS = {
     400: "A file or a value that the model cannot use",
@@ -31,6 +35,9 @@ REFUSALS = {
     422: "A field is missing, unknown or of the wrong type",
     503: "The queue is full",
 }
+MEDIA_TYPES = {"mp4": "video/mp4", "gif": "image/gif", "npy": "application/octet-stream"}
+MAX_FILES = 64
+SILENT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
     kind, command = model.config.task, model.config.task.command
     # FastAPI's own documentation pages would load their scripts from the internet.
     app = FastAPI(title=name, version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Door, max_bytes=allowed.upload_bytes, max_requests=1 + allowed.queue)
+    app.add_middleware(RequestLimits, max_bytes=allowed.upload_bytes, max_requests=1 + allowed.queue)
     app.add_exception_handler(RequestValidationError, _name_the_fields)
     threads = min(threads, model.config.max_threads or threads)
     worker, turn = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,)), asyncio.Lock()
@@ -98,3 +105,74 @@ def _as_fields(error: UserError, folder: str) -> str:
 async def _name_the_fields(request: Request, error: Any) -> JSONResponse:
     problems = (f"{'.'.join(map(str, one['loc'][1:])) or 'body'}: {one['msg']}." for one in error.errors()[:5])
     return JSONResponse({"detail": " ".join(problems)}, 422)
+
+
+def form_of(task: type[Task]) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    for one in task.inputs:
+        kind: Any = list[UploadFile] if one.many else UploadFile
+        default: Any = None if one.optional else ...
+        fields[one.name] = kind | None if one.optional else kind, pydantic.Field(default, description=one.help)
+    for option in offered(task):
+        default = list(option.plain_default) if option.is_list else option.plain_default
+        fields[option.names[0]] = option.annotation(list), pydantic.Field(default, description=option.help)
+    fields["format"] = Literal["mp4", "gif", "npy"], pydantic.Field("mp4", description="Of the answer.")
+    strict = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+    return pydantic.create_model("Request", __config__=strict, **fields)
+
+
+def save_uploads(task: type[Task], form: Any, folder: Path) -> dict[str, list[str]]:
+    """Each is named after its field: a client's file name is never used as a path."""
+
+    def saved(name: str, upload: UploadFile) -> str:
+        ending = Path(upload.filename or "").suffix.lower()
+        path = folder / (name + ending * (ending[1:].isalnum() and ending.isascii() and len(ending) < 8))
+        with path.open("wb") as file:
+            shutil.copyfileobj(upload.file, file)
+        return str(path)
+
+    files = {}
+    for one in task.inputs:
+        if isinstance(uploads := getattr(form, one.name), list):
+            if len(uploads) > MAX_FILES:
+                raise UserError(f"{one.name} takes at most {MAX_FILES} files.")
+            files[one.name] = [saved(f"{one.name}-{number}", upload) for number, upload in enumerate(uploads, 1)]
+        elif uploads is not None:
+            files[one.name] = [saved(one.name, uploads)]
+    return files
+
+
+class RequestLimits:
+    """Turns away uploads that are too large or too slow, and requests past the queue, before they cost anything."""
+
+    def __init__(self, app: ASGIApp, max_bytes: int, max_requests: int) -> None:
+        self._app, self._max_bytes, self._max_requests = app, max_bytes, max_requests
+        self._inside = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        too_large = f"The upload is larger than this server's limit of {self._max_bytes / 2**20:g} MiB."
+        if int(Headers(scope=scope).get("content-length", 0)) > self._max_bytes:
+            return await JSONResponse({"detail": too_large}, 413)(scope, receive, send)
+        if self._inside >= self._max_requests:
+            busy = f"The server is busy with {self._inside} requests. Try again shortly."
+            return await JSONResponse({"detail": busy}, 503, {"Retry-After": "1"})(scope, receive, send)
+        received, is_whole = 0, False
+
+        async def counted() -> Message:
+            nonlocal received, is_whole
+            try:
+                message = await asyncio.wait_for(receive(), None if is_whole else SILENT_SECONDS)
+            except TimeoutError:
+                raise HTTPException(408, f"The upload stood still for {SILENT_SECONDS} s.") from None
+            received, is_whole = received + len(message.get("body", b"")), not message.get("more_body")
+            if received > self._max_bytes:  # a chunked upload states no length
+                raise HTTPException(413, too_large)
+            return message
+
+        self._inside += 1
+        try:
+            return await self._app(scope, counted, send)
+        finally:
+            self._inside -= 1
