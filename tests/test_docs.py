@@ -55,7 +55,9 @@ def test_every_command_gets_past_its_parser(page, monkeypatch):
     cli = common.tyro.cli
 
     def only_parse(*arguments, **options):
-        cli(*arguments, **options)
+        parsed = cli(*arguments, **options)
+        if options.get("return_unknown_args"):  # the command was refused, and this is to find out why
+            return parsed
         raise Parsed
 
     monkeypatch.setattr(common.tyro, "cli", only_parse)

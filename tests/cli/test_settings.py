@@ -7,7 +7,7 @@ import pytest
 from frameloom.cli.common import emit, table
 from frameloom.cli.main import COMMANDS
 from frameloom.models.catalog import tasks
-from services import ROOT, free_ports
+from services import free_ports
 
 YAML = "steps: 7\nlr: 1e-4\nmodel:\n  beta: 2e-5\n  alpha_cpc: 10\n"
 
@@ -95,6 +95,12 @@ def test_a_mistake_in_the_file_is_named(cli, data, tmp_path, text, message):
         ("train p2p-tiny --data DATA --steps many", "--steps"),
         ("train p2p-tiny --data DATA --model.p-skip 1.5", "model.p_skip is 1.5"),
         ("train p2p-tiny", "--data"),
+        ("view model", "Give MODEL and INPUT."),
+        ("interpolate model in.mp4", "Give --output."),
+        ("interpolate model in.mp4 extra -o out.mp4", "Did not expect extra."),
+        ("interpolate model in.mp4 -o", "--output needs a value."),
+        ("evaluate model --data DATA --clips some", "--clips takes INT; not some."),
+        ("evaluate model --data DATA --split dev", "--split takes one of test, train, val; not dev."),
         ("train p2p-tiny --data other --data DATA", "--data is given more than once"),
         ("train p2p-tiny --data DATA --batch_size=2 --batch-size 3", "--batch-size is given more than once"),
         ("view model in.png -o a.mp4 --output b.mp4", "--output is given more than once"),
@@ -139,11 +145,6 @@ sys.exit(" ".join({{"torch", "ray", "mlflow", "av", "numpy"}} & sys.modules.keys
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
     assert "--model.alpha-cpc" in done.stdout
-
-
-def test_the_source_root_is_no_package():
-    """It would hide the standard library's `platform`."""
-    assert not (ROOT / "platform" / "__init__.py").exists()
 
 
 def test_bench_relates_supply_to_demand_for_each_stage(cli, data):

@@ -2,19 +2,20 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Annotated, Any, TypeVar
 
 import tyro
-from tyro import _errors
 
 from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")
+FLAG = r"--\w[\w.-]*\w"
 REPEATABLE = ("--search",)
 MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder."
 Model = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL", help=MODEL_HELP)]
@@ -31,30 +32,22 @@ def record(doc: str | None, fields: list[Any], *bases: type) -> Any:
 
 
 def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool = False) -> T:
-    """`arguments` is a dataclass or `Config`. Its docstrings are the help; `tyro.conf.Positional` marks positionals.
+    """`arguments` is a dataclass. Its docstrings are the help; `tyro.conf.Positional` marks positionals.
 
     `both_ways` gives each switch its opposite too, for settings whose default depends on the preset.
     """
     style = () if both_ways else (tyro.conf.FlagCreatePairsOff,)
 
-    def run(argv: list[str]) -> T:
-        return tyro.cli(arguments, args=argv, prog=f"frameloom {command}", config=style)
-
-    def refuse(event: _errors.ParseErrorEvent) -> None:
-        """tyro would draw a box of many lines."""
-        with contextlib.redirect_stdout(io.StringIO()) as help_text, contextlib.suppress(SystemExit):
-            run(["--help"])
-        flags = set(re.findall(r"--\w[\w.-]*\w", help_text.getvalue()))
-        for flag, _ in flags_in(argv):
-            if flag not in flags:
-                prefixed = [known for known in flags if known.endswith(f".{flag[2:]}")]
-                raise UserError(f"There is no flag {flag}. {suggest(flag, prefixed or flags)}")
-        raise UserError(f"{_cause(event)}. See `frameloom {command} --help`.")
-
+    run = functools.partial(tyro.cli, arguments, prog=f"frameloom {command}", config=style)
     if "-h" in argv or "--help" in argv:
-        return run(["--help"])
-    with _errors.on_parse_error(refuse):
-        parsed = run(argv)
+        return run(args=["--help"])
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as complaint:  # tyro draws a box of many lines
+            parsed = run(args=argv)
+    except SystemExit:
+        raise UserError(
+            f"{_cause(arguments, run, argv, complaint.getvalue())}. See `frameloom {command} --help`."
+        ) from None
     first: dict[str, list[str]] = {}
     for flag, values in flags_in(argv):
         if first.setdefault(flag, values) != values and flag not in REPEATABLE:  # tyro would keep only the last
@@ -76,23 +69,32 @@ def flags_in(argv: list[str]) -> list[tuple[str, list[str]]]:
     return flags
 
 
-def _cause(event: _errors.ParseErrorEvent) -> str:
-    def name(argument: Any) -> str:
-        return argument.field.extern_name.upper() if argument.is_positional() else argument.lowered.name_or_flags[-1]
-
-    match event:
-        case _errors.MissingArgs():
-            return "Give " + " and ".join(name(missing.arg) for missing in event.missing_arguments)
-        case _errors.UnrecognizedArgs():
-            return f"Did not expect {' '.join(event.tokens)}"
-        case _errors.InvalidChoice():
-            choices = ", ".join(sorted(set(event.choices) - {"None"}))
-            return f"{name(event.argument)} is one of {choices}; not {event.value}"
-        case _errors.BadValue():
-            return f"{name(event.argument)} needs a value"
-        case _errors.InstantiationFailure() if event.argument:
-            return f"{name(event.argument)} takes {str(event.argument.lowered.metavar).replace('{None}|', '')}"
-    return "The arguments do not fit together"
+def _cause(arguments: Any, run: Callable[..., Any], argv: list[str], complaint: str) -> str:
+    """Why `run` refused `argv`. Of tyro's complaint, only the flags that it names are used."""
+    with contextlib.redirect_stdout(io.StringIO()) as help_text, contextlib.suppress(SystemExit):
+        run(args=["--help"])
+    known, blamed = (set(re.findall(FLAG, text)) for text in (help_text.getvalue(), complaint))
+    for flag, _ in flags_in(argv):
+        if flag not in known:
+            prefixed = [other for other in known if other.endswith(f".{flag[2:]}")]
+            raise UserError(f"There is no flag {flag}. {suggest(flag, prefixed or known)}")
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(SystemExit):
+        return "Did not expect " + " ".join(run(args=argv, return_unknown_args=True)[1])
+    for flag, values in flags_in(argv):
+        if flag in blamed:
+            shown = re.search(
+                rf"(?:^\W*|, ){re.escape(flag)} ([A-Z{{\[]\S*(?: [A-Z.\[]\S*)*)", help_text.getvalue(), re.M
+            )
+            takes = shown[1].replace("{None}|", "") if shown else "other values"
+            if choices := re.fullmatch(r"{([^{}]*)}", takes):
+                takes = "one of " + ", ".join(sorted(set(choices[1].split(",")) - {"None"}))
+            return f"{flag} takes {takes}; not {' '.join(values)}" if values else f"{flag} needs a value"
+    required = [one.name for one in dataclasses.fields(arguments) if one.default is dataclasses.MISSING]
+    flags = {name: "--" + name.replace("_", "-") for name in required}
+    missing = [flag for flag in flags.values() if flag in blamed] or [
+        name.upper() for name in required if flags[name] not in known
+    ]
+    return "Give " + " and ".join(missing) if missing else "The arguments do not fit together"
 
 
 def emit(result: Mapping[str, Any], text: str | list[str], *, as_json: bool) -> None:
