@@ -2,8 +2,8 @@
 
     python benchmarks/interfaces.py VIDEO --p2p MODEL --bmbc MODEL --monkeynet MODEL --videoae MODEL --videoae4d MODEL
 
-Commands are timed whole, from process start. The Python API, the pyfunc and HTTP (the application, without Ray Serve's
-proxy; see serving.py) are timed on a loaded model. MODELs are registered versions.
+Commands are timed whole, from process start. The Python API, the pyfunc and HTTP (the application, without a
+socket; see serving.py) are timed on a loaded model. MODELs are registered versions.
 """
 
 import argparse
@@ -92,7 +92,7 @@ def main() -> None:
             uri, (words, files, fields, inputs, params) = given[family], cases(frames)[family]
             model, pyfunc = frameloom.load_model(uri), mlflow.pyfunc.load_model(resolve(uri).source)
             client, command = (
-                TestClient(make_app(uri, model, Limits(2**30, 10**4, 10**7, 0), os.cpu_count())),
+                TestClient(make_app(uri, [model], Limits(2**30, 10**4, 10**7, 0), os.cpu_count())),
                 model.config.task.command,
             )
             for warmed in (model, pyfunc):

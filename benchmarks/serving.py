@@ -77,8 +77,7 @@ def main() -> None:
             print("over HTTP, one client:", timed(lambda: requests.post(url, files=good).raise_for_status()))
             for clients in (4, 64, 64):
                 load(url, [kind for one in bad for kind in ((good, {}), (good, {}), one)], clients, given.seconds)
-                family = psutil.Process(server.pid).children(recursive=True)
-                print(f"memory: {sum(member.memory_full_info().pss for member in family) / 1e6:.0f} MB")
+                print(f"memory: {psutil.Process(server.pid).memory_full_info().pss / 1e6:.0f} MB")
             server.terminate()
             server.wait()
 

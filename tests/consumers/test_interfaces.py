@@ -89,7 +89,7 @@ def test_every_interface_gives_the_same_pixels(video, cli, monkeypatch, words, m
     [predicted] = pyfunc(name).predict({key: video[own] for key, own in rows.items()}, params).values()
     np.testing.assert_array_equal(predicted[0] if name == "p2p" else predicted, written)
     monkeypatch.setattr(limits, "caps", None)  # so that they are lifted afterwards
-    server = TestClient(make_app(name, model, Limits(2**20, 40, 2**20, 2)))
+    server = TestClient(make_app(name, [model], Limits(2**20, 40, 2**20, 2)))
     answer = server.post(f"/{task.command}", **as_request(task, rest))
     assert answer.status_code == 200, answer.text
     np.testing.assert_array_equal(np.load(io.BytesIO(answer.content)), written)

@@ -1,15 +1,18 @@
 import json
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import requests
 from fastapi.testclient import TestClient
 
 import frameloom
+from frameloom.inference.files import apply
 from frameloom.inference.server import Limits, make_app
 from frameloom.media import limits
 from frameloom.media.writer import write_clip, write_image
@@ -28,7 +31,7 @@ def client(shelf, monkeypatch):
     )
     monkeypatch.setattr(limits, "caps", None)  # so that they are lifted afterwards
     return lambda name: TestClient(
-        make_app(name, frameloom.load_model(f"models:/{name}/1"), Limits(2**20, 40, 128**2, 2))
+        make_app(name, [frameloom.load_model(f"models:/{name}/1")], Limits(2**20, 40, 128**2, 2))
     )
 
 
@@ -75,11 +78,12 @@ def test_an_upload_that_states_no_length_is_capped_too(client):
     assert answer.status_code == 413
 
 
-def test_on_ray_serve_it_stays_on_loopback_sheds_load_has_a_page_and_stops_cleanly(shelf):
+def test_the_server_stays_on_loopback_sheds_load_has_a_page_and_stops_cleanly(shelf):
     [port] = free_ports(1)
     command = [*FRAMELOOM, "serve", "models:/p2p/1", "--port", port, "--queue", 1, "--json"]
     with started(command, env=clean_environment(shelf.home)) as process:
-        about, family = json.loads(process.stdout.readline() or process.stderr.read()), descendants(process)
+        about = json.loads(process.stdout.readline() or process.stderr.read())
+        family = [psutil.Process(process.pid), *descendants(process)]
         hosts = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
         assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"} and hosts
 
@@ -102,6 +106,27 @@ def test_on_ray_serve_it_stays_on_loopback_sheds_load_has_a_page_and_stops_clean
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
     assert survivors(family) == []
+
+
+def test_replicas_compute_at_once_and_each_takes_one_request(shelf, monkeypatch):
+    both, used = threading.Barrier(2, timeout=60), []
+
+    def meeting(task, config, load, *rest):
+        used.append(load())
+        both.wait()
+        return apply(task, config, load, *rest)
+
+    monkeypatch.setattr(limits, "caps", None)
+    monkeypatch.setattr("frameloom.inference.server.apply", meeting)
+    replicas = [frameloom.load_model("models:/p2p/1") for _ in range(2)]
+    with TestClient(make_app("p2p", replicas, Limits(2**20, 40, 128**2, 0))) as server, ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(lambda _: post(server, "/generate", "points=a64.png points=b64.png", format="npy"), "ab")
+    assert (one.status_code, one.content) == (200, other.content)
+    assert set(used) == set(replicas)
+
+
+def test_more_replicas_than_cores_are_refused(cli):
+    assert "do not fit" in cli.refusal("serve", "models:/p2p/1", "--replicas", 10**6)
 
 
 def test_a_port_that_is_taken_is_refused(shelf, cli):

@@ -2,10 +2,10 @@
 
 import contextlib
 import importlib.util
-import sys
-import time
+import signal
 from dataclasses import dataclass
 
+from ..config import threads, usable_cores
 from ..errors import UserError
 from .common import Json, Model, emit, parse
 
@@ -19,7 +19,7 @@ class ServeArguments:
     """The address to listen on. There is no authentication, so put a proxy in front of any other."""
     port: int = 8000
     replicas: int = 1
-    """Copies of the model. Each computes one request at a time."""
+    """Copies of the model, which share this machine's cores and GPUs. Each computes one request at a time."""
     queue: int = 8
     """Requests that may wait for each replica. More are answered with 503 at once."""
     max_upload_mb: float = 100
@@ -36,26 +36,28 @@ def main(argv: list[str]) -> None:
     sizes = arguments.replicas, arguments.queue + 1, arguments.max_upload_mb, arguments.max_frames, arguments.max_pixels
     if not all(0 < size < 2**40 for size in sizes) or not 0 < arguments.port < 2**16:
         raise UserError("--replicas and the limits must be above 0, --queue at least 0, and --port from 1 to 65535.")
-    if not all(map(importlib.util.find_spec, ("fastapi", "python_multipart", "uvicorn", "watchfiles"))):
+    if not all(map(importlib.util.find_spec, ("fastapi", "python_multipart", "uvicorn"))):
         raise UserError('Serving needs the `serve` extra. In the checkout, run: pip install ".[serve]"')
-    from ..models.folder import read_config
-    from ..tracking.loading import load_folder, locate
+    if arguments.replicas > (cores := usable_cores()):
+        raise UserError(f"{arguments.replicas} replicas do not fit: this machine has {cores} CPUs.")
+    from ..tracking.loading import locate
 
     uri, folder = locate(arguments.model)
-    command = read_config(folder).task.command
-    load_folder(folder)  # so that a damaged model is named here, and not in a replica's log
-    from ..cluster.serve import serving
-    from ..inference.server import Limits
-    from ..runs.record import stop_requests
+    import torch
 
+    from ..inference.server import Limits, listen, make_app, serve
+    from ..models.tensors import tune_host
+    from ..models.weights import read_model
+
+    tune_host()
+    devices = [torch.device("cuda", number) for number in range(torch.cuda.device_count())] or [torch.device("cpu")]
+    replicas = [read_model(folder, devices[number % len(devices)]) for number in range(arguments.replicas)]
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)
-    stdout = sys.stdout
-    name, host = uri if uri.startswith("models:") else folder.name, arguments.host
-    with serving(name, folder, limits, host, arguments.port, arguments.replicas), stop_requests() as stop_wanted:
+    app = make_app(uri if uri.startswith("models:") else folder.name, replicas, limits, threads(cores // len(replicas)))
+    host, command = arguments.host, replicas[0].config.task.command
+    with listen(host, arguments.port) as listener, contextlib.suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # either signal is the ordinary way to end
         url = f"http://{f'[{host}]' if ':' in host else host}:{arguments.port}"
         text = f"Serving {uri}. Try it at {url}/ or POST files to {url}/{command}."
-        with contextlib.redirect_stdout(stdout):  # Ray's own printing is being discarded
-            emit({"model": uri, "url": url, "endpoint": f"{url}/{command}"}, text, as_json=arguments.json)
-        stdout.flush()
-        while not stop_wanted():
-            time.sleep(0.2)
+        emit({"model": uri, "url": url, "endpoint": f"{url}/{command}"}, text, as_json=arguments.json)
+        serve(app, listener)

@@ -87,11 +87,8 @@ def survey() -> Cluster:
 
 
 @contextlib.contextmanager
-def connect(*, private: bool = False) -> Iterator[Cluster]:
-    """Ray, for the length of the block. A connection that the caller made is used, and left open.
-
-    `private` starts one here, whatever RAY_ADDRESS says.
-    """
+def connect() -> Iterator[Cluster]:
+    """Ray, for the length of the block. A connection that the caller made is used, and left open."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     os.environ["FRAMELOOM_HOME"] = str(home())  # workers run in other folders
@@ -101,7 +98,7 @@ def connect(*, private: bool = False) -> Iterator[Cluster]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(retrying())  # before Ray starts, so that its workers inherit it
         if not ray.is_initialized():
-            address = "local" if private else os.environ.get("RAY_ADDRESS") or "local"
+            address = os.environ.get("RAY_ADDRESS") or "local"
             # Ray prints its notices to stdout, which is for a command's result alone.
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(_embedded() if address == "local" else _joined(address))

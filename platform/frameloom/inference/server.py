@@ -4,7 +4,9 @@ import asyncio
 import json
 import re
 import shutil
+import socket
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,12 +14,12 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import torch
+import uvicorn
 from fastapi import FastAPI, Form, HTTPException, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from starlette.background import BackgroundTask
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .. import __version__
@@ -48,16 +50,20 @@ class Limits:
     queue: int
 
 
-def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) -> FastAPI:
-    """It caps the whole process's reading and writing, and computes one request at a time."""
+def make_app(name: str, replicas: Sequence[VideoModel], allowed: Limits, threads: int = 1) -> FastAPI:
+    """Each copy of the model computes one request at a time. The caps hold for the whole process."""
     limits.caps = limits.Caps(allowed.pixels, allowed.frames)
-    kind, command = model.config.task, model.config.task.command
+    config = replicas[0].config
+    kind, command = config.task, config.task.command
     # FastAPI's own documentation pages would load their scripts from the internet.
     app = FastAPI(title=name, version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(RequestLimits, max_bytes=allowed.upload_bytes, max_requests=1 + allowed.queue)
+    app.add_middleware(RequestLimits, max_bytes=allowed.upload_bytes, max_requests=len(replicas) * (1 + allowed.queue))
     app.add_exception_handler(RequestValidationError, _name_the_fields)
-    threads = min(threads, model.config.max_threads or threads)
-    worker, turn = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,)), asyncio.Lock()
+    threads = min(threads, config.max_threads or threads)
+    workers = ThreadPoolExecutor(len(replicas), initializer=torch.set_num_threads, initargs=(threads,))
+    idle = asyncio.Queue[VideoModel]()
+    for replica in replicas:
+        idle.put_nowait(replica)
 
     @app.get("/", include_in_schema=False)
     async def page() -> HTMLResponse:
@@ -65,20 +71,19 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
 
     @app.get("/health", summary="Whether the model is loaded, and the limits on a request")
     async def health() -> dict[str, Any]:
-        about = {"model": name, "family": model.config.family, "endpoint": f"/{command}"}
+        about = {"model": name, "family": config.family, "endpoint": f"/{command}"}
         return {"status": "ok", **about, "limits": asdict(allowed)}
 
-    def compute(form: Any, folder: Path) -> tuple[str, dict[str, Any]]:
+    def compute(model: VideoModel, form: Any, folder: Path) -> tuple[str, dict[str, Any]]:
         (task, encoding), output = chosen(kind, dict(form)), str(folder / f"result.{form.format}")
-        return output, apply(task, model.config, lambda: model, save_uploads(kind, form, folder), output, encoding)
+        return output, apply(task, config, lambda: model, save_uploads(kind, form, folder), output, encoding)
 
     async def answer(request: Request, form: Any) -> Response:
-        scratch = tempfile.TemporaryDirectory(prefix="frameloom-")
+        scratch, model = tempfile.TemporaryDirectory(prefix="frameloom-"), await idle.get()
         try:
-            async with turn:
-                if await request.is_disconnected():
-                    raise UserError("The client left while it waited.")
-                output, facts = await asyncio.wrap_future(worker.submit(compute, form, Path(scratch.name)))
+            if await request.is_disconnected():
+                raise UserError("The client left while it waited.")
+            output, facts = await asyncio.wrap_future(workers.submit(compute, model, form, Path(scratch.name)))
         except BaseException as error:
             scratch.cleanup()
             if not isinstance(error, UserError):
@@ -86,6 +91,8 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
             raise HTTPException(
                 413 if isinstance(error, limits.OverCap) else 400, _as_fields(error, scratch.name)
             ) from None
+        finally:
+            idle.put_nowait(model)
         headers = {"X-Frameloom-Result": json.dumps({key: value for key, value in facts.items() if key != "output"})}
         return FileResponse(output, 200, headers, MEDIA_TYPES[form.format], BackgroundTask(scratch.cleanup))
 
@@ -95,6 +102,22 @@ def make_app(name: str, model: VideoModel, allowed: Limits, threads: int = 1) ->
     summary = kind.summary()
     app.post(f"/{command}", summary=summary, operation_id=command, response_class=Response, responses=responses)(answer)
     return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Connections wait on it until `serve` answers them."""
+    try:
+        listener = socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
+    except OSError as error:
+        raise UserError(f"Cannot listen on {host}:{port} ({error}). Try another --port or --host.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an answer's last bytes may wait 40 ms
+    return listener
+
+
+def serve(app: FastAPI, listener: socket.socket) -> None:
+    """On SIGINT or SIGTERM it answers the requests that it has taken, and then raises that signal again."""
+    config = uvicorn.Config(app, loop="asyncio", http="h11", log_level="error", timeout_graceful_shutdown=20)
+    uvicorn.Server(config).run([listener])
 
 
 def _as_fields(error: UserError, folder: str) -> str:
