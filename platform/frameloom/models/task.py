@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .spec import TrainConfig
 
 MAX_FRAMES = 5_000_000
+RESERVED_NAMES = ("model", "output", "trajectory", "json", "help", "format", "crf", "mute")
 Length = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 """An option that counts frames."""
 Rate = Annotated[Fraction, BeforeValidator(parse_rate)]
@@ -87,6 +88,21 @@ class Task(Config):
     inputs: ClassVar[tuple[Input, ...]]
     has_cameras: ClassVar[bool] = False
     """Whether the command offers --trajectory."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """Refuses an option that some interface could not offer, or would take for one of its own."""
+        taken = {*RESERVED_NAMES, *(one.name for one in getattr(cls, "inputs", ()))}
+        for option, info in zip(options_of(cls), cls.model_fields.values(), strict=True):
+            if clashes := taken.intersection(option.names):
+                raise TypeError(f"{cls.__name__} cannot have an option {clashes.pop()}: that name is taken.")
+            is_plain = option.item in (bool, int, float, str, Fraction) or get_origin(option.item) is Literal
+            has_default = not (info.is_required() or info.default_factory or (option.is_list and info.default is None))
+            if not (is_plain and has_default) or isinstance(info.default, list):
+                raise TypeError(
+                    f"{cls.__name__}.{option.names[0]} must be a switch, a number, a Rate, a string, a Literal "
+                    "or a tuple of those, with a default. A tuple's default is a tuple."
+                )
 
     @abstractmethod
     def run(self, model: Any, *inputs: Any) -> Result:
