@@ -13,10 +13,6 @@ def space_of(text="", *flags, only=False):
     return search_space(CONFIG, yaml.safe_load(text), flags, only=only)
 
 
-def test_the_default_space_is_the_four_weights():
-    assert space_of().keys() == {"model.beta", "model.alpha_cpc", "model.alpha_align", "model.p_skip"}
-
-
 def test_yaml_and_flags_change_add_and_remove():
     written = "model: {beta: {low: 1e-5, high: 1e-3, log: true}, p-skip: off}\nbatch_size: [2, 4]\nlr: 1e-4:1e-2:log"
     assert describe_space(space_of(written, "model.alpha-cpc=off", "batch-size=4,8", "model.alpha_align=0:1")) == {

@@ -32,11 +32,15 @@ class DemoArguments:
 
     videos: str | None = None
     """Your own footage: a folder, file or bucket. By default, moving digits and three sample clips."""
+    steps: int | None = None
+    """Train each model for this many steps. By default 1,000 for the generator and 600 for the interpolator."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(DemoArguments, argv, "demo")
+    if arguments.steps is not None and arguments.steps < 1:
+        raise UserError("--steps must be at least 1.")
     from ..cluster.runtime import connect
     from ..tracking.connection import is_embedded, shown_uri, tracking_uri
 
@@ -46,7 +50,7 @@ def main(argv: list[str]) -> None:
     else:
         datasets = {DEFAULT_PRESET: _digits(), "bmbc-small": _sample_clips()}
     with connect():
-        uris = [_train(preset, dataset, own=bool(arguments.videos)) for preset, dataset in datasets.items()]
+        uris = [_train(preset, dataset, arguments) for preset, dataset in datasets.items()]
     evaluations = [_evaluate(uri, dataset) for uri, dataset in zip(uris, datasets.values(), strict=True)]
     write_report(str(report := home() / "demo" / "report.html"), evaluations)
 
@@ -101,14 +105,17 @@ def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
     return True
 
 
-def _train(preset: str, dataset: "Dataset", *, own: bool) -> str:
+def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
     from ..cluster.request import Request
     from ..cluster.train import train
     from ..fields import with_fields
     from ..models import catalog
 
-    config = with_fields(catalog.preset(preset), {"steps": STEPS[preset]})
-    name = f"demo-{config.family}" + (f"-{dataset.version[:6]}" if own else "")
+    config = with_fields(catalog.preset(preset), {"steps": arguments.steps or STEPS[preset]})
+    # Other footage or another length is another run.
+    name = "-".join(
+        map(str, filter(None, ("demo", config.family, arguments.videos and dataset.version[:6], arguments.steps)))
+    )
     return train(Request(preset, config, dataset.pinned, name)).model
 
 
