@@ -179,10 +179,10 @@ def test_a_crash_or_a_hang_costs_only_its_file(videos, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("error", "passing"),
+    ("error", "transient"),
     [(OSError(errno.EIO, ""), True), (MemoryError(), True), (OSError("bad PNG"), False), (ValueError(), False)],
 )
-def test_a_refusal_knows_whether_its_cause_may_pass(error, passing):
+def test_a_refusal_knows_whether_its_cause_may_pass(error, transient):
     with pytest.raises(Unusable) as caught:
         try:
             try:
@@ -191,7 +191,7 @@ def test_a_refusal_knows_whether_its_cause_may_pass(error, passing):
                 raise Unusable("1.png", "damaged") from None
         except Unusable as inner:
             raise Unusable("frames", inner.reason) from None
-    assert caught.value.passing == passing
+    assert caught.value.transient == transient
 
 
 KILLED_INGEST = """

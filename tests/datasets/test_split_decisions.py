@@ -5,8 +5,8 @@ import hashlib
 import json
 import random
 
-from frameloom.datasets.ingest.publish import Written, _split
-from frameloom.datasets.manifest import SourceRecord
+from frameloom.datasets.ingest.shards import EncodedSource, SamplePlace
+from frameloom.datasets.splits.assignment import SplitHistory, decide_splits
 from frameloom.datasets.splits.duplicates import MARK, STILL, WHOLE
 
 RULES = [{"train": 1.0}] * 4 + [{"test": 1.0}, {"train": 8, "test": 2}]
@@ -23,14 +23,14 @@ def video(draw, name, count):
 
 
 def decided(videos, removed, rules, earlier, inherited):
-    def written(name, digest, marks, origin, shots):
-        record = SourceRecord(name, digest, sum(shots), 25, len(shots), (8, 8), (8, 8))
-        return Written(record, "uint8", [[0, 0, frames] for frames in shots], [], marks, origin)
+    def encoded(name, digest, marks, origin, shots):
+        samples = [SamplePlace(0, 0, frames) for frames in shots]
+        return EncodedSource(name, "uint8", (8, 8), (8, 8), 25, len(shots), marks, "", digest, origin, samples)
 
-    sources = [written(*each) for each in videos]
-    lots, refused, notes = _split(sources, [written(*each) for each in removed], rules, earlier, inherited)
-    kept = [(each.source.source, each.source.parts, each.source.group) for each in sources if each.source.parts]
-    return kept, sorted(lots.items()), [tuple(each.values()) for each in refused], notes
+    history = SplitHistory(earlier, [encoded(*each) for each in removed], inherited)
+    decision = decide_splits([encoded(*each) for each in videos], rules, history)
+    kept = [(record.source, record.parts, record.group) for record in decision.records if record.parts]
+    return kept, sorted(decision.assigned.items()), decision.refused, decision.notes
 
 
 def outcome(seed):

@@ -11,7 +11,8 @@ from frameloom.datasets.ingest.inputs import Listing
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.splits import duplicates
-from frameloom.datasets.splits.assignment import SHARES, Item, components, deal, in_time
+from frameloom.datasets.splits.assignment import SHARES, split_in_time
+from frameloom.datasets.splits.balance import Candidate, assign_splits, components
 from frameloom.datasets.splits.duplicates import near_duplicates
 from frameloom.datasets.splits.rules import SplitRules, split_fields
 from frameloom.errors import UserError
@@ -28,39 +29,44 @@ def marks(frames, rate=25):
 @st.composite
 def collections(draw):
     count = draw(st.integers(1, 30))
-    items = [Item(f"{at}.mp4", frames := draw(st.integers(1, 500)), frames) for at in range(count)]
+    items = [Candidate(f"{at}.mp4", frames := draw(st.integers(1, 500)), frames) for at in range(count)]
     return items, draw(st.lists(st.tuples(st.integers(0, count - 1), st.integers(0, count - 1)), max_size=count // 2))
 
 
 @given(collections(), st.integers(0, 30))
 def test_duplicates_never_part_and_old_sources_never_move(collection, old):
     items, links = collection
-    first = deal(items[:old], [link for link in links if max(link) < old], SHARES)
-    lots = deal([item._replace(lot=lot) for item, lot in zip(items, first, strict=False)] + items[old:], links, SHARES)
-    assert all(lot in (None, lots[at]) for at, lot in enumerate(first))
-    assert all(lots[a] == lots[b] for a, b in links if lots[a] and lots[b])
+    first = assign_splits(items[:old], [link for link in links if max(link) < old], SHARES)
+    result = assign_splits(
+        [item._replace(splits=splits) for item, splits in zip(items, first, strict=False)] + items[old:], links, SHARES
+    )
+    assert all(splits in (None, result[at]) for at, splits in enumerate(first))
+    assert all(result[a] == result[b] for a, b in links if result[a] and result[b])
 
 
 @given(collections())
 def test_three_distinct_sources_fill_every_split(collection):
     items, links = collection
     if len(set(components(len(items), links))) >= 3:
-        assert set(deal(items, links, SHARES)) == {("train",), ("val",), ("test",)}
+        assert set(assign_splits(items, links, SHARES)) == {("train",), ("val",), ("test",)}
 
 
 def test_proportions_hold_as_a_dataset_grows():
     items = []
     for at in range(100):
-        items.append(Item(str(at), 100, 100))
+        items.append(Candidate(str(at), 100, 100))
         if at >= 2:
-            items = [item._replace(lot=lot) for item, lot in zip(items, deal(items, [], SHARES), strict=True)]
-    assert Counter(item.lot for item in items) == {("train",): 80, ("val",): 10, ("test",): 10}
+            items = [
+                item._replace(splits=splits)
+                for item, splits in zip(items, assign_splits(items, [], SHARES), strict=True)
+            ]
+    assert Counter(item.splits for item in items) == {("train",): 80, ("val",): 10, ("test",): 10}
 
 
 def test_crowds_of_copies_do_not_starve_train():
-    items = [Item(str(at), 100, 100) for at in range(200)]
-    lots = deal(items, [(first, first + at) for first in (0, 80) for at in range(1, 80)], SHARES)
-    assert set(lots[:160]) == {("train",)} and Counter(lots[160:]) == {("train",): 32, ("val",): 4, ("test",): 4}
+    items = [Candidate(str(at), 100, 100) for at in range(200)]
+    result = assign_splits(items, [(first, first + at) for first in (0, 80) for at in range(1, 80)], SHARES)
+    assert set(result[:160]) == {("train",)} and Counter(result[160:]) == {("train",): 32, ("val",): 4, ("test",): 4}
 
 
 def assigned(tmp_path, table, sources):
@@ -103,7 +109,7 @@ def test_a_row_is_never_given_to_a_namesake(tmp_path):
 
 @given(st.integers(1, 5000), st.booleans())
 def test_a_split_in_time_covers_every_frame_once(frames, roomy):
-    parts = in_time(0, frames, SHARES, roomy=roomy)
+    parts = split_in_time(frames, SHARES, roomy=roomy)
     assert [n for part in parts for n in range(part.first_frame, part.first_frame + part.frames)] == list(range(frames))
 
 

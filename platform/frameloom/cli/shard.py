@@ -76,15 +76,14 @@ def main(argv: list[str]) -> None:
     lines += listed("Left out, because the imposed split does not name them", summary.left_out)
     lines += listed("Named by the imposed split, but not in the source", summary.unmatched)
     if summary.moved:
-        lines += listed(
-            "Moved to another split", ["{source}: from {from} to {to}".format_map(m) for m in summary.moved]
-        )
+        lines += listed("Moved to another split", [f"{m.source}: from {m.before} to {m.after}" for m in summary.moved])
         lines.append("A model that trained on one of these versions must not be scored on the other.")
     if summary.outdated:
         lines.append(f"Read again, because this release reads footage more exactly: {summary.outdated}.")
     if summary.ignored:
         lines.append(f"Other files, ignored: {summary.ignored}.")
     more = {name: getattr(summary, name) for name in vars(summary) if name != "dataset"}
+    more["moved"] = [{"source": m.source, "from": m.before, "to": m.after} for m in summary.moved]
     emit(facts(dataset) | more, lines, as_json=arguments.json)
 
 

@@ -34,14 +34,14 @@ def on_cluster(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob]) ->
         def run(batch: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
             for number in batch["id"]:
                 try:
-                    receipt, mistake = work(ray.get(stored[number])), ""
+                    result, mistake = work(ray.get(stored[number])), ""
                 except (UserError, LeaseLost) as error:  # raised, it would reach the user wrapped in Ray's tracebacks
-                    receipt, mistake = b"", str(error)
-                yield {"receipt": np.array([receipt], object), "mistake": [mistake]}
+                    result, mistake = b"", str(error)
+                yield {"result": np.array([result], object), "mistake": [mistake]}
 
         numbers = ray.data.range(len(jobs), override_num_blocks=len(jobs))
         for row in numbers.map_batches(run, batch_size=None, **away_from_gpus(cluster)).iter_rows():
             if row["mistake"]:
                 jobs[0].lease.check()
                 raise UserError(row["mistake"])
-            yield row["receipt"]
+            yield row["result"]

@@ -13,13 +13,12 @@ import os
 import shutil
 import struct
 import threading
-import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from ..config import home
 from ..errors import UserError
-from ..storage.files import as_user_error, is_local, open_url
+from ..storage.files import as_user_error, atomic_write, is_local, open_url
 from .manifest import ENTRY, Manifest, Shard, Stored
 from .payloads import check
 
@@ -75,15 +74,13 @@ class Store:
                 return path
             if self.is_local:
                 raise self.damaged(file, "damaged" if path.exists() else "missing")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(uuid.uuid4().hex)
-            with partial.open("wb") as copy:
-                for start in range(0, file.size, 16 * BLOCK):
-                    copy.write(self.from_storage(file, start, min(file.size, start + 16 * BLOCK)))
-            if not _holds(partial, file):
-                partial.unlink()
-                raise self.damaged(file, "damaged")
-            return partial.replace(path)
+            with atomic_write(path) as partial:
+                with partial.open("wb") as copy:
+                    for start in range(0, file.size, 16 * BLOCK):
+                        copy.write(self.from_storage(file, start, min(file.size, start + 16 * BLOCK)))
+                if not _holds(partial, file):
+                    raise self.damaged(file, "damaged")
+            return path
 
     def at_hand(self, shard: Shard, entries: Sequence[int]) -> list[memoryview] | None:
         """The frames at `entries` (ascending), if this machine has them whole."""

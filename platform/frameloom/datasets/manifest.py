@@ -19,7 +19,7 @@ FORMAT = 1
 SPLITS = ("train", "val", "test")
 CODECS = ("uint8", "jpeg", "float32")
 VERSION_DIGITS = 12
-LATEST, MANIFESTS, SHARDS, INDEX, RECEIPTS = "LATEST", "manifests", "shards", "index", "receipts"
+LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS = "LATEST", "manifests", "shards", "index", "receipts"
 
 Kind = Literal["video", "skeleton"]
 
@@ -53,6 +53,13 @@ class Shard(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {"tar": self.tar._asdict(), "entries": self.entries._asdict(), "samples": self.samples}
+
+
+class Rejection(NamedTuple):
+    """A file that was refused. A manifest holds it as a JSON object."""
+
+    source: str
+    reason: str
 
 
 class SplitPart(NamedTuple):
@@ -101,7 +108,7 @@ class Manifest:
     notes: list[str]
     shards: list[Shard]
     tables: dict[str, Stored]
-    """rows, classes, sources and lots."""
+    """rows, classes, sources and, under the name `lots`, the splits that each source was ever assigned."""
 
     def to_bytes(self) -> bytes:
         fields = {"format": FORMAT} | asdict(self)
@@ -178,7 +185,7 @@ def _why_none(url: str) -> str:
     base, at, version = url.rpartition("@")
     if at and "/" not in version and (known := versions(base)):
         return f"{base} has no version {version}. It has: {', '.join(known)}."
-    if RECEIPTS in (names := list_folder(url) if can_list(url) else {}):
+    if JOB_RESULTS in (names := list_folder(url) if can_list(url) else {}):
         return f"There is no dataset at {url}: it has no manifest. Run the same `frameloom shard` again to finish it."
     if names:
         return f"There is no dataset at {url}. If it holds videos, make one with `frameloom shard`."

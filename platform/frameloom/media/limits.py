@@ -17,23 +17,23 @@ PathLike = str | os.PathLike[str]
 class Unusable(UserError):
     """A file that cannot be read rightly. `reason` stands alone, for a list of refusals.
 
-    `passing` says that the fault may lie outside the file, so that another try may succeed. It is also true
+    `transient` says that the fault may lie outside the file, so that another try may succeed. It is also true
     wherever the error that is being handled is such a fault, so that no reader need pass it on.
     """
 
-    def __init__(self, path: PathLike, reason: str, *, passing: bool = False) -> None:
+    def __init__(self, path: PathLike, reason: str, *, transient: bool = False) -> None:
         super().__init__(os.fspath(path), reason)
         self.path, self.reason = os.fspath(path), reason
-        self.passing = passing or _is_passing(sys.exception())
+        self.transient = transient or _is_transient(sys.exception())
 
     def __str__(self) -> str:
         return f"Cannot use {self.path}: {self.reason}."
 
 
-def _is_passing(error: BaseException | None) -> bool:
+def _is_transient(error: BaseException | None) -> bool:
     if isinstance(error, OSError):  # FFmpeg and Pillow also use this class for damaged data
         return error.errno is not None and type(error).__module__ == "builtins"
-    return error.passing if isinstance(error, Unusable) else isinstance(error, MemoryError)
+    return error.transient if isinstance(error, Unusable) else isinstance(error, MemoryError)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from typing import Any
 
 from ...errors import UserError
 from ...media.limits import Unusable
-from .shards import Spooled
+from .shards import EncodedSource
 
 STALL_SECONDS = 60  # without one new frame
 _QUIET_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"  # even during the imports
@@ -30,7 +30,7 @@ class DecodeRequest:
     about: dict[str, Any]
     recipe: dict[str, Any]
     folder: str
-    """For the stage_samples."""
+    """Where the samples are staged."""
     cameras: str | None = None
     threads: int = 1
     stall_seconds: int = field(default_factory=lambda: STALL_SECONDS)
@@ -39,7 +39,7 @@ class DecodeRequest:
 _idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
 
-def decode(request: DecodeRequest) -> Spooled:
+def decode(request: DecodeRequest) -> EncodedSource:
     """Raises `Unusable`, whichever way a file fails. Only a reader's own refusal shows that the file is at fault."""
     name = request.about["source"]
     for _ in range(2):  # a death may come from outside, or from an earlier file
@@ -52,20 +52,20 @@ def decode(request: DecodeRequest) -> Spooled:
             _idle.put(child)
             reply = json.loads(line)
             if "reason" in reply:
-                raise Unusable(name, reply["reason"], passing=reply["passing"])
+                raise Unusable(name, reply["reason"], transient=reply["transient"])
             if "error" in reply:
                 raise UserError(reply["error"])
-            return Spooled(**reply)
+            return EncodedSource.from_json(reply)
         code = _end(child)
         if code == -signal.SIGALRM:
-            raise Unusable(name, f"the decoder hung: no frame for {request.stall_seconds} seconds", passing=True)
+            raise Unusable(name, f"the decoder hung: no frame for {request.stall_seconds} seconds", transient=True)
         if code in (-signal.SIGINT, -signal.SIGTERM):
             raise KeyboardInterrupt
     if code >= 0:
         raise RuntimeError(f"the decoding process ended with status {code}")
     if code == -signal.SIGKILL:
-        raise Unusable(name, "the decoder was killed, probably for want of memory", passing=True)
-    raise Unusable(name, f"the decoder crashed ({signal.Signals(-code).name})", passing=True)
+        raise Unusable(name, "the decoder was killed, probably for want of memory", transient=True)
+    raise Unusable(name, f"the decoder crashed ({signal.Signals(-code).name})", transient=True)
 
 
 def _take() -> subprocess.Popen[bytes] | None:

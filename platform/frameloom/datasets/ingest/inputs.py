@@ -28,7 +28,7 @@ from ...media.names import (
     suffix,
 )
 from ...storage.files import as_user_error, is_local, open_url
-from ..manifest import MANIFESTS, RECEIPTS, SHARDS
+from ..manifest import JOB_RESULTS, MANIFESTS, SHARDS
 from .recipe import Recipe
 
 VIDEO_SUFFIXES = {
@@ -51,6 +51,8 @@ Reader = Literal["video", "maybe-video", "frames", "unordered", "strip", "array"
 
 
 class Listed(NamedTuple):
+    """One file. Its `repr` is hashed into stored stamps, so under other names every input would look changed."""
+
     size: int
     stamp: str
     """Changes when the contents may have. Empty for a file that could not be looked at."""
@@ -111,7 +113,7 @@ def _dataset_of(path: str) -> str | None:
     """The prefix of the dataset that a file belongs to, if its name gives one away."""
     *above, folder, name = f"/{path}".split("/")
     stem, _, ending = name.partition(".")
-    if (folder, len(stem), ending) in ((SHARDS, 20, "tar"), (MANIFESTS, 12, "json"), (RECEIPTS, 33, "json.gz")):
+    if (folder, len(stem), ending) in ((SHARDS, 20, "tar"), (MANIFESTS, 12, "json"), (JOB_RESULTS, 33, "json.gz")):
         return "".join(f"{part}/" for part in above[1:]) if not stem.strip("0123456789abcdef-") else None
     return None
 

@@ -1,4 +1,7 @@
-"""One unit of ingest: some inputs become shards and a receipt. It runs on any machine that reaches both URLs."""
+"""One unit of ingest: some inputs become shards. It runs on any machine that reaches both URLs.
+
+Each job stores its result, so that a later ingest, resumed or repeated, does only what is new.
+"""
 
 import functools
 import gzip
@@ -8,7 +11,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,13 +20,12 @@ import xxhash
 from ...media.limits import NOT_A_VIDEO, Unusable
 from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
 from ...storage.lease import Lease
-from ..manifest import FORMAT, RECEIPTS, Shard
+from ..manifest import FORMAT, JOB_RESULTS, Rejection, Shard
 from .archives import LARGEST_SIDECAR, UnpackedVideo, origin_of, read_sidecars, videos_in
 from .decoder import DecodeRequest, decode
 from .inputs import InputFiles, printable
-from .publish import Written
 from .recipe import Recipe
-from .shards import ShardWriter, Spooled, temporary_folder
+from .shards import EncodedSource, ShardWriter, temporary_folder
 
 # Raise it whenever the same files would be stored differently. What an earlier reader made is then read again.
 READER = 2
@@ -39,58 +41,57 @@ class IngestJob:
     threads: int = 1
 
 
-@dataclass(slots=True)
+@dataclass
 class InputResult:
-    """Of one input."""
-
     name: str
     stamp: str
     digest: str = ""
-    sources: list[dict[str, Any]] = field(default_factory=list)
-    """The name, digest, origin and `Spooled` fields of each."""
-    rejected: list[dict[str, str]] = field(default_factory=list)
+    sources: list[EncodedSource] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
     passing: list[str] = field(default_factory=list)
-    """Those of the rejected whose fault may pass. While there are any, the input is tried again."""
+    """Those of the rejected whose fault is transient. While there are any, the input is tried again."""
 
     def reject(self, name: str, error: Unusable) -> None:
-        self.rejected.append({"source": name, "reason": error.reason})
-        self.passing += [name] if error.passing else []
+        self.rejected.append(Rejection(name, error.reason))
+        self.passing += [name] if error.transient else []
 
 
 @dataclass
 class JobResult:
     shards: list[Shard]
-    outcomes: list[InputResult]
+    inputs: list[InputResult]
     reader: int = READER
 
     def to_bytes(self) -> bytes:
-        fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": list(map(asdict, self.outcomes))}
-        return gzip.compress(json.dumps(fields | {"reader": self.reader}).encode(), compresslevel=1, mtime=0)
+        inputs = [
+            vars(each)
+            | {"sources": [s.to_json() for s in each.sources], "rejected": [r._asdict() for r in each.rejected]}
+            for each in self.inputs
+        ]
+        fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": inputs, "reader": self.reader}
+        return gzip.compress(json.dumps(fields).encode(), compresslevel=1, mtime=0)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "JobResult":
         fields = json.loads(gzip.decompress(data))
-        shards, outcomes = map(Shard.from_json, fields["shards"]), (InputResult(**each) for each in fields["outcomes"])
-        return cls(list(shards), list(outcomes), fields.get("reader", 1))
-
-    def written(self, outcome: InputResult) -> list[Written]:
-        return [
-            Written.of(each["name"], each["digest"], Spooled(**each["spooled"]), self.shards, each["origin"])
-            for each in outcome.sources
-        ]
+        shards = [Shard.from_json(shard) for shard in fields["shards"]]
+        for each in fields["outcomes"]:
+            each["sources"] = [EncodedSource.from_json(source, shards) for source in each["sources"]]
+            each["rejected"] = [Rejection(**rejection) for rejection in each["rejected"]]
+        return cls(shards, [InputResult(**each) for each in fields["outcomes"]], fields.get("reader", 1))
 
 
 def run_job(job: IngestJob) -> bytes:
-    """Gives the receipt, which it has also stored."""
+    """Gives a `JobResult`'s bytes, which it has also stored."""
     job.lease.check()
     with temporary_folder() as folder:
         root = Path(job.source) if is_local(job.source) else folder / "source"
         refused = set() if is_local(job.source) else _download(job, root)
         writer = ShardWriter(job.lease, folder)
-        outcomes = [_outcome(job, each, root, refused, folder, writer) for each in job.inputs]
-        receipt = JobResult(writer.finish(), outcomes).to_bytes()
-    save_result(job.lease, job.recipe.sample_settings(), receipt)
-    return receipt
+        results = [_ingest_input(job, each, root, refused, folder, writer) for each in job.inputs]
+        data = JobResult(writer.finish(), results).to_bytes()
+    save_result(job.lease, job.recipe.sample_settings(), data)
+    return data
 
 
 def digest_of(root: Path, each: InputFiles) -> str:
@@ -139,10 +140,10 @@ def _download(job: IngestJob, folder: Path) -> set[str]:
     return refused
 
 
-def _outcome(
+def _ingest_input(
     job: IngestJob, each: InputFiles, root: Path, refused: set[str], folder: Path, writer: ShardWriter
 ) -> InputResult:
-    outcome = InputResult(each.name, each.stamp, digest_of(root, each))
+    result = InputResult(each.name, each.stamp, digest_of(root, each))
 
     def take(video: UnpackedVideo, digest: str, prefix: str = "") -> None:
         name = prefix + video.name
@@ -159,44 +160,42 @@ def _outcome(
             job.threads,
         )
         try:
-            spooled = decode(request)
+            source = decode(request)
             if not digest:  # the source's split could not be remembered
-                raise Unusable(name, "unreadable: it could not be read to its end", passing=True)
+                raise Unusable(name, "unreadable: it could not be read to its end", transient=True)
         except Unusable as error:
             is_no_video = error.reason.startswith((NOT_A_VIDEO, "empty", "no video", "not a regular"))
-            if error.passing or not (video.reader == "maybe-video" and is_no_video):
-                outcome.reject(name, error)
+            if error.transient or not (video.reader == "maybe-video" and is_no_video):
+                result.reject(name, error)
             return
-        spooled.samples = writer.add(folder, spooled)
-        outcome.sources.append({"name": name, "digest": digest, "origin": origin_of(about), "spooled": asdict(spooled)})
-        if spooled.camera_fault:
-            faults.append(Unusable(printable(each.cameras or ""), spooled.camera_fault))
-        for fault in faults:
-            outcome.rejected.append(
-                {"source": prefix + fault.path, "reason": f"{fault.reason}; {name} is stored without it"}
-            )
+        source.digest, source.origin = digest, origin_of(about)
+        writer.add(source)
+        result.sources.append(source)
+        if source.camera_fault:
+            faults.append(Unusable(printable(each.cameras or ""), source.camera_fault))
+        result.rejected += [Rejection(prefix + f.path, f"{f.reason}; {name} is stored without it") for f in faults]
 
     try:
         if closed := refused.intersection(each.paths):
-            raise Unusable(each.name, f"unreadable: access to {printable(min(closed))} was refused", passing=True)
+            raise Unusable(each.name, f"unreadable: access to {printable(min(closed))} was refused", transient=True)
         if each.reader != "tar":
             video = UnpackedVideo(
                 each.name, each.reader, [root / path for path in each.files], _read(root, each.sidecars)
             )
             # A source is known by its footage, so that a new caption does not make it another.
-            take(video, digest_of(root, each._replace(sidecars=())) if each.sidecars else outcome.digest)
-        elif not outcome.digest:
-            raise Unusable(each.name, "unreadable, or an empty file", passing=True)
+            take(video, digest_of(root, each._replace(sidecars=())) if each.sidecars else result.digest)
+        elif not result.digest:
+            raise Unusable(each.name, "unreadable, or an empty file", transient=True)
         else:
             with as_user_error(folder):
                 for found in videos_in(root / each.files[0], folder):
                     if isinstance(found, Unusable):
-                        outcome.reject(f"{each.name}/{found.path}", found)
+                        result.reject(f"{each.name}/{found.path}", found)
                     else:
                         take(found, _joined([_digest.__wrapped__(file, 0, 0) for file in found.files]), f"{each.name}/")
     except Unusable as error:
-        outcome.reject(each.name, error)
-    return outcome
+        result.reject(each.name, error)
+    return result
 
 
 def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes]:
@@ -215,14 +214,14 @@ def _prefix(settings: Mapping[str, Any]) -> str:
 
 
 def save_result(lease: Lease, settings: Mapping[str, Any], data: bytes) -> None:
-    lease.write(f"{lease.url}/{RECEIPTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
+    lease.write(f"{lease.url}/{JOB_RESULTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
 
 
 def load_results(url: str, settings: Mapping[str, Any]) -> Iterator[JobResult]:
     """Those made with `settings`. A damaged one only means that its work is done again."""
-    names = sorted(name for name in list_folder(f"{url}/{RECEIPTS}") if name.startswith(_prefix(settings)))
+    names = sorted(name for name in list_folder(f"{url}/{JOB_RESULTS}") if name.startswith(_prefix(settings)))
     with ThreadPoolExecutor(16) as pool:
-        for data in pool.map(lambda name: read_if_there(f"{url}/{RECEIPTS}/{name}"), names):
+        for data in pool.map(lambda name: read_if_there(f"{url}/{JOB_RESULTS}/{name}"), names):
             try:
                 yield JobResult.from_bytes(data or b"")
             except (ValueError, TypeError, KeyError, OSError, EOFError, zlib.error):

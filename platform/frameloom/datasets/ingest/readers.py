@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
 from .decoder import DecodeRequest
 from .recipe import Recipe
-from .shards import Spooled, TimedFrame, stage_samples
+from .shards import EncodedSource, TimedFrame, stage_samples
 
 _digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
 HUMAN36M_RATE = 50
@@ -56,20 +56,20 @@ def serve() -> None:
 
         alive()
         try:
-            reply = asdict(read_source(request, alive))
+            reply = read_source(request, alive).to_json()
         except Unusable as error:
-            reply = {"reason": error.reason, "passing": error.passing}
+            reply = {"reason": error.reason, "transient": error.transient}
         except UserError as error:
             reply = {"error": str(error)}
-        except OSError as error:  # the stage_samples's disk, which no other file would find in better order
+        except OSError as error:  # the staging disk, which no other file would find in better order
             reply = {"error": f"Cannot decode into {request.folder}: {error.strerror or error}. TMPDIR moves it."}
         except Exception as error:
-            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "passing": True}
+            reply = {"reason": f"the decoder failed: {type(error).__name__}: {error}", "transient": True}
         signal.alarm(0)
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Spooled:
+def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> EncodedSource:
     recipe = Recipe.model_validate(request.recipe)
 
     def watched(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:
@@ -80,7 +80,7 @@ def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Spool
     with contextlib.ExitStack() as stack:
         opened = _open(request, recipe, stack)
         is_filmed = request.reader != "generated"
-        spooled = stage_samples(
+        source = stage_samples(
             Path(request.folder),
             watched(opened.frames),
             request.about,
@@ -89,9 +89,9 @@ def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Spool
             cuts=recipe.cuts and is_filmed,
             marks=is_filmed,
         )
-    spooled.original_size = list(opened.original_size or spooled.size)
-    spooled.camera_fault = opened.camera_fault
-    return spooled
+    source.original_size = opened.original_size or source.size
+    source.camera_fault = opened.camera_fault
+    return source
 
 
 def _open(request: DecodeRequest, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
@@ -144,7 +144,7 @@ def _pictures(video: Video, request: DecodeRequest, recipe: Recipe) -> _Opened:
         try:
             cameras = read_cameras(Path(request.cameras), request.files, shown)
         except Unusable as error:
-            if recipe.cameras or error.passing:
+            if recipe.cameras or error.transient:
                 raise
             return _Opened(frames, rate, shown, error.reason)  # the file was found, not asked for
         if size and recipe.fit == "crop":

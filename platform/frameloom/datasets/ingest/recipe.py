@@ -59,7 +59,7 @@ class Recipe(Config):
     label: Literal["none", "folder"] = "none"
     """`folder` labels each source with the name of the folder that holds it."""
     limit: PositiveInt | None = None
-    """Only this many sources, spread over all; of each imposed split, if there are any."""
+    """Only this many sources, spread over all; of each of `splits`, if there are any."""
 
     size: str = "256x256"
     fit: Literal["crop", "stretch"] = "crop"

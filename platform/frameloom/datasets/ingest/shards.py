@@ -8,13 +8,13 @@ import contextlib
 import hashlib
 import itertools
 import json
-import os
 import shutil
+import struct
 import tarfile
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,7 +22,7 @@ import numpy as np
 from filelock import FileLock
 
 from ...clips.cuts import mark_cuts, thumbnail
-from ...storage.files import as_user_error, is_local, open_url
+from ...storage.files import as_user_error, atomic_write, is_local, open_url
 from ...storage.lease import Lease
 from .. import payloads
 from ..manifest import ENTRY, INDEX, SHARDS, Shard, Stored, size_if_there
@@ -31,7 +31,10 @@ from ..splits.duplicates import Fingerprint
 SHARD_BYTES = 128 << 20
 # A sample ends at a cut, or at as many frames as decode to 64 MB, within these bounds.
 SAMPLE_BYTES, FEWEST_FRAMES, MOST_FRAMES = 64 << 20, 64, 1024
-MEMBERS, ENTRIES = "members", "entries"
+# The staged files: the tar's members, and their entries, before which each sample has its frames and bytes.
+MEMBERS, ENTRIES, _COUNTS = "members", "entries", struct.Struct("<QQ")
+
+Key = tuple[str, str]  # a source's name and digest
 
 
 class TimedFrame(NamedTuple):
@@ -42,20 +45,55 @@ class TimedFrame(NamedTuple):
     """More for the JSON, such as its camera."""
 
 
-@dataclass
-class Spooled:
-    """What the stage_samples holds. Plain JSON values, because it passes between processes and into receipts."""
+class SamplePlace(NamedTuple):
+    shard: int
+    """Which of its source's `shards`."""
+    entry: int
+    """Of its JSON. Its frames' entries follow."""
+    frames: int
 
-    codec: str = ""
-    size: list[int] = field(default_factory=list)
-    original_size: list[int] = field(default_factory=list)
-    fps: float = 0
-    shots: int = 0
+
+@dataclass(slots=True)
+class EncodedSource:
+    """One video or skeleton sequence, from its decoding until a version lists it."""
+
+    name: str
+    codec: str
+    size: tuple[int, int]
+    original_size: tuple[int, int]
+    fps: float
+    shots: int
     marks: str = ""
-    samples: list[list[int]] = field(default_factory=list)
-    """For each, its frames and its bytes."""
+    """For finding its copies."""
     camera_fault: str = ""
     """Why the cameras that were found beside it are not stored."""
+    digest: str = ""
+    origin: str = ""
+    """Sources that share it were cut from one video."""
+    samples: Sequence[SamplePlace] = ()
+    """Empty until a `ShardWriter` has taken them."""
+    shards: Sequence[Shard] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.digest
+
+    @property
+    def frames(self) -> int:
+        return sum(sample.frames for sample in self.samples)
+
+    def to_json(self) -> dict[str, Any]:
+        """As a job's stored result holds it."""
+        inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault")
+        outer = {"name": self.name, "digest": self.digest, "origin": self.origin}
+        return outer | {"spooled": {name: getattr(self, name) for name in inner}}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "EncodedSource":
+        inner = fields["spooled"]
+        inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
+        inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]
+        return cls(fields["name"], digest=fields["digest"], origin=fields["origin"], shards=shards, **inner)
 
 
 def stage_samples(
@@ -67,13 +105,13 @@ def stage_samples(
     lossless: bool,
     cuts: bool,
     marks: bool,
-) -> Spooled:
+) -> EncodedSource:
     """Writes tar members and their entries into `folder`. `about` names the source, and goes into the JSON."""
     rest = iter(frames)
     first = next(rest)
     codec, shape = payloads.codec_for(first.pixels, lossless), first.pixels.shape
     is_video = codec != "float32"
-    result = Spooled(codec, [shape[1], shape[0]] if is_video else [shape[0], 1])
+    size = (shape[1], shape[0]) if is_video else (shape[0], 1)
     most = min(MOST_FRAMES, max(FEWEST_FRAMES, SAMPLE_BYTES // first.pixels.nbytes))
     key = hashlib.sha256(about["source"].encode()).hexdigest()[:16]
     fingerprint = Fingerprint()
@@ -86,29 +124,25 @@ def stage_samples(
         (folder / ENTRIES).open("wb") as entries,
         tempfile.TemporaryFile(dir=folder) as payload,
     ):
-        sample, count, time = _Sample(payload, codec, shape), 0, 0.0
+        sample, count, shot, time = _Sample(payload, codec, shape), 0, 0, 0.0
 
         def finish() -> None:
-            head = {**about, "first_frame": count - len(sample.places), "shot": result.shots}
-            result.samples.append(
-                [len(sample.places), sample.write(f"{key}-{head['first_frame']:07d}", head, members, entries)]
-            )
+            head = {**about, "first_frame": count - len(sample.places), "shot": shot}
+            sample.write(f"{key}-{head['first_frame']:07d}", head, members, entries)
 
         for is_cut, (frame, small) in marked:
             if is_cut or len(sample.places) == most:
                 finish()
                 sample = _Sample(payload, codec, shape)
-                result.shots += is_cut
+                shot += is_cut
             sample.add(frame)
             count, time = count + 1, frame.time - first.time
             if is_video and marks:
                 fingerprint.add(time, small)
         finish()
-    result.shots += 1
-    result.marks = fingerprint.finish()
     measured = (count - 1) / time if time > 0 else rate
-    result.fps = round(rate if abs(measured - rate) < 0.02 * rate else measured, 3)
-    return result
+    fps = round(rate if abs(measured - rate) < 0.02 * rate else measured, 3)
+    return EncodedSource(about["source"], codec, size, size, fps, shots=shot + 1, marks=fingerprint.finish())
 
 
 class _Sample:
@@ -126,8 +160,8 @@ class _Sample:
         for name, value in (("times", round(frame.time, 6)), *frame.fields.items()):
             self._fields.setdefault(name, []).append(value)
 
-    def write(self, key: str, head: Mapping[str, Any], members: BinaryIO, entries: BinaryIO) -> int:
-        """Gives the number of bytes. The entries' offsets count from the sample's first."""
+    def write(self, key: str, head: Mapping[str, Any], members: BinaryIO, entries: BinaryIO) -> None:
+        """The entries' offsets count from the sample's first."""
         about = {**head, "frames": len(self.places), "shape": self._shape, **self._fields}
         if self._codec == "jpeg":
             about["sizes"] = [size for _, size, _ in self.places]
@@ -144,8 +178,8 @@ class _Sample:
         members.write(_padding(size))
         table = np.array([(tarfile.BLOCKSIZE, len(text), payloads.check(text)), *self.places], ENTRY)
         table["offset"][1:] += len(before)
-        entries.write(table.tobytes())
-        return len(before) - len(header) + size + len(_padding(size))
+        written = len(before) - len(header) + size + len(_padding(size))
+        entries.write(_COUNTS.pack(len(self.places), written) + table.tobytes())
 
 
 def _tar_header(name: str, size: int) -> bytes:
@@ -192,18 +226,11 @@ def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:
     if size_if_there(url) == stored.size:
         return stored
     with as_user_error(lease.url):
-        if not is_local(url):
+        if is_local(url):
+            with atomic_write(Path(target), Path(lease.scratch())) as partial:
+                shutil.move(file, partial)
+        else:
             fs.put_file(str(file), target)
-            return stored
-        Path(target).parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(lease.scratch())
-        try:
-            shutil.move(file, partial)
-            with partial.open("rb") as opened:
-                os.fsync(opened.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
     return stored
 
 
@@ -211,15 +238,17 @@ class ShardWriter:
     """Builds each shard in `folder`, and stores it in the leased dataset when it is full."""
 
     def __init__(self, lease: Lease, folder: Path) -> None:
-        self._lease, self._tar, self._table = lease, folder / "shard.tar", folder / "shard.entries"
+        self._lease, self._folder = lease, folder
+        self._tar, self._table = folder / "shard.tar", folder / "shard.entries"
         self._shards: list[Shard] = []
         self._bytes = self._entries = self._samples = 0
 
-    def add(self, folder: Path, spooled: Spooled) -> list[list[int]]:
-        """Takes over a stage_samples. Gives, for each sample, its shard's number, its JSON's entry and its frames."""
+    def add(self, source: EncodedSource) -> None:
+        """Takes the samples that were staged last, and tells `source` where they are."""
         places = []
-        with (folder / MEMBERS).open("rb") as members, (folder / ENTRIES).open("rb") as entries:
-            for frames, size in spooled.samples:
+        with (self._folder / MEMBERS).open("rb") as members, (self._folder / ENTRIES).open("rb") as entries:
+            while counts := entries.read(_COUNTS.size):
+                frames, size = _COUNTS.unpack(counts)
                 if self._bytes + size > SHARD_BYTES:
                     self._flush()
                 table = np.frombuffer(entries.read((frames + 1) * ENTRY.itemsize), ENTRY).copy()
@@ -228,11 +257,11 @@ class ShardWriter:
                     for left in range(size, 0, -(1 << 20)):
                         tar.write(members.read(min(left, 1 << 20)))
                     file.write(table.tobytes())
-                places.append([len(self._shards), self._entries, frames])
+                places.append(SamplePlace(len(self._shards), self._entries, frames))
                 self._bytes += size
                 self._entries += len(table)
                 self._samples += 1
-        return places
+        source.samples, source.shards = places, self._shards
 
     def finish(self) -> list[Shard]:
         self._flush()

@@ -1,135 +1,107 @@
-"""Deals sources out to train, val and test, so that duplicates stay together and nothing dealt earlier moves."""
+"""Decides which frames go to train, val and test. `decide_splits` is the whole policy."""
 
-import hashlib
-import statistics
-from collections import Counter, deque
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..manifest import SplitPart
+from ...media.names import suffix
+from ..dataset import Dataset
+from ..ingest.inputs import VIDEO_SUFFIXES
+from ..ingest.shards import EncodedSource, Key
+from ..manifest import Rejection, SourceRecord, SplitPart, overlaps
+from .balance import USEFUL_FRAMES, Candidate, Link, Shares, Splits, assign_splits, components
+from .duplicates import STILL, near_duplicates, parse_marks
 
 SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
-USEFUL_FRAMES = 32  # a held-out run this long suits the usual clips
-
-# The splits that a source is dealt to: one, or several in time. None: no split, because it would join two.
-Lot = tuple[str, ...]
+SHARES_OF_TRAIN = {"train": 0.9, "val": 0.1}  # where the user's rules have no val
 
 
-class Item(NamedTuple):
-    name: str
-    frames: int
-    longest_run: int
-    lot: Lot | None = None
-    """From an earlier version."""
-    present: bool = True
-    """A source that has since been removed still claims its copies."""
-    inherited: Lot | None = None
-    """Of the source whose place it takes. It holds unless the source turns out to be a copy of another."""
-    is_excerpt: bool = False
-    """Shorter than one of its copies, so that the same fraction of each is another moment."""
+class SplitHistory(NamedTuple):
+    """What earlier versions decided."""
+
+    assigned: Mapping[Key, Splits] = {}
+    removed: Sequence[EncodedSource] = ()
+    """Sources that have left. They still claim their copies."""
+    inherited: Mapping[Key, Splits] = {}
+    """For each new source that takes the place of an old one, that one's splits."""
 
 
-def components(count: int, links: Iterable[tuple[int, int]]) -> list[int]:
-    """For each of `count` things, the first that it is linked to, however indirectly."""
-    first = list(range(count))
-
-    def find(at: int) -> int:
-        while first[at] != at:
-            first[at] = first[first[at]]
-            at = first[at]
-        return at
-
-    for a, b in links:
-        low, high = sorted((find(a), find(b)))
-        first[high] = low
-    return [find(at) for at in range(count)]
+class SplitDecision(NamedTuple):
+    records: list[SourceRecord]
+    """One for each source. One that is refused has no parts."""
+    assigned: dict[Key, Splits]
+    """For the next version's history."""
+    refused: list[Rejection]
+    notes: list[str]
 
 
-def deal(items: Sequence[Item], links: Sequence[tuple[int, int]], shares: Mapping[str, float]) -> list[Lot | None]:
-    """A group of duplicates counts as one video, so that a crowd of copies cannot distort the shares."""
-    lots = [item.lot for item in items]
-    refused = _follow_duplicates(items, links, lots)
-    lots = [None if at in refused else lots[at] or item.inherited for at, item in enumerate(items)]
-    refused |= _follow_duplicates(items, links, lots)
+def decide_splits(
+    sources: Sequence[EncodedSource], rules: Mapping[str, Shares] | None, history: SplitHistory
+) -> SplitDecision:
+    """`rules` gives each source's splits, with their shares of its time, where the user has chosen them."""
+    everyone, present = [*sources, *history.removed], range(len(sources))
 
-    fresh = {at for at, lot in enumerate(lots) if lot is None and at not in refused}
-    firsts = components(len(items), (link for link in links if len(fresh.intersection(link)) != 1))
-    groups: dict[int, list[int]] = {}
-    for at in sorted(fresh):
-        groups.setdefault(firsts[at], []).append(at)
-    dealt = {(first, lot) for first, lot, item in zip(firsts, lots, items, strict=True) if lot and item.present}
+    # 1. Copies, and clips that were cut from one video, are linked.
+    copies = {*near_duplicates([parse_marks(s.marks) for s in everyone]), *_equal([s.digest for s in everyone])}
+    links = sorted(copies | _equal([s.origin for s in everyone]))
 
-    if not dealt and 0 < len(groups) < len(shares):
-        *long, short = sorted(groups.values(), key=lambda group: -sum(items[at].frames for at in group))
-        for at in (at for group in long for at in group):
-            lots[at] = ("train",)
-        for at in short:
-            lots[at] = None if items[at].is_excerpt else tuple(shares)[len(long) :]
-        return lots
+    # 2. The user's rules come first. Without any, everything starts in train.
+    parts = [split_in_time(s.frames, rules[s.name] if rules else {"train": 1.0}) for s in sources]
 
-    counts = dict.fromkeys(shares, 0.0)
-    for lot, count in sorted(Counter(lot for _, lot in dealt).items()):
-        for split in lot:
-            counts[split] += count * shares[split] / sum(shares[name] for name in lot)
-    waiting = _held_out_first(items, list(groups.values()))
-    for group in waiting:
-        wanting = [
-            split
-            for split in sorted(set(shares) - {"train"}, key=lambda name: (counts[name], name != "val"))
-            if not counts[split] or counts[split] + 0.5 <= shares[split] * (len(dealt) + len(groups))
-        ]
-        is_last_for_train = group is waiting[-1] and not counts["train"]
-        split = wanting[0] if wanting and not is_last_for_train else "train"
-        counts[split] += 1
-        for at in group:
-            lots[at] = (split,)
-    return lots
+    # 3. Unless that gave a val, train is shared out again, with linked sources kept together.
+    shares = SHARES_OF_TRAIN if rules else SHARES
+    has_val = any(part.split == "val" for own in parts for part in own)
+    in_train = [at for at in present if any(part.split == "train" for part in parts[at])]
+    pool = [] if has_val else [*in_train, *range(len(sources), len(everyone))]
+    excerpts = _excerpts(sources, copies)
+    candidates = [_candidate(everyone[at], history, at in present, at in excerpts) for at in pool]
+    chosen = assign_splits(candidates, _among(pool, links), shares)
+    assigned = {at: splits for at, splits in zip(pool, chosen, strict=True) if splits}
+    refused = set(pool) - assigned.keys()
+    for at in present:
+        if at in refused:
+            parts[at] = []
+        elif at in assigned:
+            train, *others = parts[at]
+            parts[at] = split_in_time(train.frames, {name: shares[name] for name in assigned[at]}, roomy=True) + others
 
-
-def _held_out_first(items: Sequence[Item], groups: list[list[int]]) -> list[list[int]]:
-    """First what is long enough to score, and not a large part of all there is."""
-    if not groups:
-        return []
-    present = [item for item in items if item.present]
-    most_frames = sum(item.frames for item in present) / 3
-    most_sources = max(len(present) / 10, statistics.median(map(len, groups)))
-    useful = min(USEFUL_FRAMES, statistics.median(item.longest_run for item in present))
-
-    def preference(group: list[int]) -> tuple[bool, bool, bytes]:
-        is_short = max(items[at].longest_run for at in group) < useful
-        is_large = sum(items[at].frames for at in group) > most_frames or len(group) > most_sources
-        return is_short, is_large, hashlib.sha256(items[group[0]].name.encode()).digest()
-
-    return sorted(groups, key=preference)
+    # 4. Each source is recorded with its group, by which `data verify` finds leaks.
+    first_of = components(len(sources), ((a, b) for a, b in links if b in present and not refused & {a, b}))
+    records = [
+        SourceRecord(s.name, s.digest, s.frames, s.fps, s.shots, s.size, s.original_size, own, sources[first].name)
+        for s, own, first in zip(sources, parts, first_of, strict=True)
+    ]
+    cut_in_time = [sources[at].name for at in present if len(assigned.get(at, ())) > 1]
+    return SplitDecision(
+        records,
+        assigned={**history.assigned, **{everyone[at].key: splits for at, splits in assigned.items()}},
+        refused=_refusals(everyone, refused, links, assigned),
+        notes=_notes(records, cut_in_time, took_val_from_train=bool(rules and pool)),
+    )
 
 
-def _follow_duplicates(items: Sequence[Item], links: Sequence[tuple[int, int]], lots: list[Lot | None]) -> set[int]:
-    """Gives new sources the lots of the old ones they duplicate. Returns those that would join two splits."""
-    neighbours: dict[int, list[int]] = {}
-    for a, b in links:
-        neighbours.setdefault(a, []).append(b)
-        neighbours.setdefault(b, []).append(a)
-    refused = set()
-    queue = deque(at for at in sorted(neighbours) if any(lots[other] for other in neighbours[at]))
-    while queue:
-        at = queue.popleft()
-        if lots[at] or at in refused:
-            continue
-        claims = {split for other in neighbours[at] for split in lots[other] or ()}
-        known = [other for other in neighbours[at] if lots[other]]
-        is_whole_copy = all(
-            lots[other] == lots[known[0]] and abs(items[other].frames - items[at].frames) <= 0.02 * items[at].frames
-            for other in known
-        )
-        if len(claims) == 1 or is_whole_copy:
-            lots[at] = lots[known[0]]
-            queue.extend(neighbours[at])
-        else:
-            refused.add(at)
-    return refused
+def history_of(
+    before: Dataset, sources: Sequence[EncodedSource], known: Iterable[EncodedSource], root_name: str
+) -> SplitHistory:
+    """`known` is all that was ever encoded, oldest first. `root_name` is the name of the folder that is sharded."""
+
+    def places(name: str, digest: str) -> tuple[tuple[str, str], ...]:
+        """How a source can replace another: the same bytes, else the same name, else the same folder's frames."""
+        folder, _, last = name.rpartition("/")
+        is_run = "#" in last and suffix(last) not in VIDEO_SUFFIXES
+        return ("digest", digest), ("name", name), ("folder", (folder or root_name) if is_run else name)
+
+    assigned = {(name, digest): tuple(splits) for name, digest, splits in before.lines("lots")}
+    gone = assigned.keys() - {source.key for source in sources}
+    removed = {source.key: source for source in known if source.key in gone}
+    just_gone = gone & {(record.source, record.digest) for record in before.sources}
+    train_last = sorted(just_gone, key=lambda key: ("train" in assigned[key], key))  # so that it prevails
+    vacant = {place: assigned[key] for key in train_last for place in places(*key)}
+    inherited = {s.key: vacant[place] for s in sources for place in reversed(places(*s.key)) if place in vacant}
+    return SplitHistory(assigned, [removed[key] for key in sorted(removed)], inherited)
 
 
-def in_time(first: int, frames: int, shares: Mapping[str, float], *, roomy: bool = False) -> list[SplitPart]:
+def split_in_time(frames: int, shares: Shares, *, roomy: bool = False) -> list[SplitPart]:
     """Cuts a run of frames in the given proportions. `roomy` gives val and test of a short one up to a fifth each."""
     total = sum(shares.values())
     fractions = {split: share / total for split, share in shares.items()}
@@ -142,6 +114,61 @@ def in_time(first: int, frames: int, shares: Mapping[str, float], *, roomy: bool
         so_far += fraction
         stop = min(frames, max(1, int(frames * so_far + 1e-6)))
         if stop > start:
-            parts.append(SplitPart(split, first + start, stop - start))
+            parts.append(SplitPart(split, start, stop - start))
         start = stop
     return parts
+
+
+def _equal(values: Sequence[str]) -> set[Link]:
+    """Links each position to the first that has the same value, unless that is empty."""
+    first: dict[str, int] = {}
+    return {(first[value], at) for at, value in enumerate(values) if value and first.setdefault(value, at) != at}
+
+
+def _among(pool: Sequence[int], links: Iterable[Link]) -> list[Link]:
+    """The links within `pool`, as positions in it."""
+    place = {at: number for number, at in enumerate(pool)}
+    return [(place[a], place[b]) for a, b in links if a in place and b in place]
+
+
+def _excerpts(sources: Sequence[EncodedSource], copies: Iterable[Link]) -> set[int]:
+    """Those that are shorter than a copy. A video in which nothing moves has no moments to tell apart."""
+    first_of = components(len(sources), _among(range(len(sources)), copies))
+    longest = dict.fromkeys(first_of, 0)
+    for first, source in zip(first_of, sources, strict=True):
+        longest[first] = max(longest[first], source.frames)
+    shorter = (at for at, source in enumerate(sources) if source.frames < 0.98 * longest[first_of[at]])
+    return {at for at in shorter if STILL not in parse_marks(sources[at].marks)["kind"]}
+
+
+def _candidate(source: EncodedSource, history: SplitHistory, present: bool, is_excerpt: bool) -> Candidate:
+    longest_run = max(sample.frames for sample in source.samples)
+    splits, inherited = history.assigned.get(source.key), history.inherited.get(source.key)
+    return Candidate(source.name, source.frames, longest_run, splits, present, inherited, is_excerpt)
+
+
+def _refusals(
+    everyone: Sequence[EncodedSource], refused: set[int], links: Sequence[Link], assigned: Mapping[int, Splits]
+) -> list[Rejection]:
+    twins = defaultdict(list)
+    for at, other in (pair for link in links for pair in (link, link[::-1])):
+        if at in refused and other in assigned:
+            twins[at].append(f"{everyone[other].name} ({', '.join(assigned[other])})")
+    reason = "in no split, as it would join two: it repeats "
+    return [
+        Rejection(everyone[at].name, reason + (" and ".join(twins[at][:4]) or "other videos")) for at in sorted(refused)
+    ]
+
+
+def _notes(records: Sequence[SourceRecord], cut_in_time: Sequence[str], took_val_from_train: bool) -> list[str]:
+    notes = []
+    if cut_in_time:
+        notes.append(
+            f"With too few distinct videos to split by source, {', '.join(cut_in_time[:3])} was split in time. "
+            "Its held-out frames resemble its others, so their scores are optimistic."
+        )
+    if took_val_from_train:
+        notes.append("The imposed split has no val, so a tenth of its train was set aside as val.")
+    if leaks := overlaps(record for record in records if record.parts):
+        notes.append(f"{len(leaks)} recordings have copies in more than one split. `frameloom data verify` lists them.")
+    return notes

@@ -1,4 +1,4 @@
-"""Splits that a recipe or a flag imposes."""
+"""The user's own rules for splits, from a recipe or a flag."""
 
 import csv
 import io
@@ -14,10 +14,9 @@ from ...storage.files import as_user_error
 from ..ingest.inputs import Listing, matcher
 from ..ingest.recipe import Recipe, SplitMembers
 from ..manifest import SPLITS
+from .balance import Shares
 
 ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-Shares = dict[str, float]
-"""A source's splits, with their shares of its time. Empty if it is in none."""
 
 
 def split_fields(rule: str) -> dict[str, Any]:
@@ -93,7 +92,7 @@ class SplitRules:
         self._rows = {_tidy(name): split for split, members in splits for name in _names(listing, members)}
 
     def assign(self, sources: Collection[str]) -> tuple[dict[str, Shares], list[str]]:
-        """Each source's shares, and the names in the tables and lists that are no source's."""
+        """Each source's splits, with their shares of its time, and the listed names that are no source's."""
         rows = self._match(sources, self._root)
         # Paths that were written elsewhere begin with another folder, which all of them share.
         root = posixpath.commonpath([posixpath.dirname(row) for row in self._rows] or [""])

@@ -10,9 +10,9 @@ from ...errors import UserError, suggest
 from ...storage.lease import leased
 from ..dataset import Dataset
 from ..ingest.cameras import Camera
-from ..ingest.publish import Written, publish
-from ..ingest.shards import ShardWriter, TimedFrame, stage_samples, temporary_folder
-from ..manifest import SPLITS, Shard
+from ..ingest.publish import publish
+from ..ingest.shards import EncodedSource, ShardWriter, TimedFrame, stage_samples, temporary_folder
+from ..manifest import SPLITS
 from .moves import camera_move
 from .moving import moving_digits, moving_shape
 
@@ -30,10 +30,9 @@ def write_arrays(
 ) -> Dataset:
     """Makes the arrays the latest version at `url`. Each is one shot: uint8 T×H×W×3, or float32 T×joints×3.
 
-    `splits` gives each name's split. Without it they are dealt out about 80/10/10, and only exact copies are found.
+    `splits` gives each name's split. Without it they are split about 80/10/10, and only exact copies are found.
     """
-    written: dict[str, Written] = {}
-    shards: list[Shard] = []
+    written: dict[str, EncodedSource] = {}
     with leased(os.fspath(url), "Wait for it to end.") as lease, temporary_folder() as folder:
         writer = ShardWriter(lease, folder)
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
@@ -51,18 +50,16 @@ def write_arrays(
                 [camera.fields for camera in cameras[name]] if cameras is not None else [{}] * len(array)
             )
             frames = (TimedFrame(at / fps, *pair) for at, pair in enumerate(zip(array, fields, strict=True)))
-            spooled = stage_samples(
+            source = stage_samples(
                 folder, frames, {"source": name}, rate=fps, lossless=lossless, cuts=False, marks=False
             )
-            spooled.samples = writer.add(folder, spooled)
-            written[name] = Written.of(
-                name, xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data), spooled, shards
-            )
-        shards += writer.finish()
+            source.digest, written[name] = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data), source
+            writer.add(source)
+        writer.finish()
         if not written:
             raise UserError("There are no arrays to write.")
-        imposed = {name: {split: 1.0} for name, split in splits.items()} if splits else None
-        return publish(lease, list(written.values()), recipe={}, imposed=imposed)
+        rules = {name: {split: 1.0} for name, split in splits.items()} if splits else None
+        return publish(lease, written.values(), recipe={}, rules=rules)
 
 
 def write_moving_digits(
