@@ -3,14 +3,17 @@
 python benchmarks/camera_moves.py DATASET --train A.mp4 B.mp4 --val C.mp4 --test D.mp4 photo.jpg [--objects 2]
 """
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tyro
 
-from frameloom.datasets.synthetic import write_camera_moves
 from frameloom.media.reader import open_video
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.camera_moves import write_camera_moves
 
 HEIGHT, PICTURES_EACH = 270, 12
 

@@ -1,10 +1,10 @@
 import pytest
 
-from frameloom.datasets.synthetic import write_camera_moves
 from frameloom.datasets.synthetic.demo import sample_clips
 from frameloom.fields import with_fields
 from frameloom.media.reader import open_video
 from frameloom.models.catalog import preset
+from support.camera_moves import write_camera_moves
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

@@ -3,7 +3,6 @@ import pytest
 import torch
 from torch import nn
 
-from frameloom.datasets.synthetic import write_camera_moves
 from frameloom.errors import UserError
 from frameloom.evaluation.score import HeldOut, score_protocol
 from frameloom.evaluation.validation import validate
@@ -13,6 +12,7 @@ from frameloom.models.contract import Draws
 from frameloom.models.layers.losses import gradient_penalty
 from frameloom.models.layers.voxels import pose_matrix
 from frameloom.training.trainer import Trainer, new_model
+from support.camera_moves import write_camera_moves
 from support.models import gradients
 from support.scenes import model_of, move, picture, plain_losses
 

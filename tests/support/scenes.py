@@ -4,12 +4,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from frameloom.datasets.synthetic.moves import camera_move
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.layers.voxels import pose_matrix
 from frameloom.models.tensors import to_uint8
 
+from .camera_moves import camera_move
 from .models import stirred
 from .moving import texture
 

@@ -13,10 +13,9 @@ from ..ingest.cameras import Camera
 from ..ingest.publish import publish
 from ..ingest.shards import EncodedSource, ShardWriter, TimedFrame, stage_samples, temporary_folder
 from ..manifest import SPLITS
-from .moves import camera_move
 from .moving import moving_digits, moving_shape
 
-__all__ = ["moving_digits", "moving_shape", "write_arrays", "write_camera_moves", "write_moving_digits"]
+__all__ = ["moving_digits", "moving_shape", "write_arrays"]
 
 
 def write_arrays(
@@ -60,37 +59,3 @@ def write_arrays(
             raise UserError("There are no arrays to write.")
         rules = {name: {split: 1.0} for name, split in splits.items()} if splits else None
         return publish(lease, written.values(), recipe={}, rules=rules)
-
-
-def write_moving_digits(
-    url: str | os.PathLike[str], digits: np.ndarray, *, clips: int, frames: int, seed: int = 0
-) -> Dataset:
-    """`clips` clips of moving digits, split 80/10/10. The splits share no digit picture. `digits` is uint8 N×28×28."""
-    kinds = ["val", "test", *["train"] * 8]
-    pools = {split: digits[[kinds[at % 10] == split for at in range(len(digits))]] for split in SPLITS}
-    splits = {f"{clip:06d}": kinds[clip % 10] for clip in range(clips)}
-    arrays = ((name, moving_digits(pools[split], frames, int(name), seed=seed)) for name, split in splits.items())
-    return write_arrays(url, arrays, splits=splits)
-
-
-def write_camera_moves(
-    url: str | os.PathLike[str],
-    pictures: Mapping[str, Sequence[np.ndarray]],
-    *,
-    clips: int,
-    frames: int,
-    objects: int = 0,
-    ledge: bool = False,
-    seed: int = 0,
-) -> Dataset:
-    """`clips` camera moves with their true poses, split 80/10/10. `pictures` gives each split's uint8 H×W×3 ones."""
-    kinds = ["val", "test", *["train"] * 8]
-    splits = {f"{clip:06d}": kinds[clip % 10] for clip in range(clips)}
-    cameras: dict[str, Sequence[Camera]] = {}
-
-    def move(name: str) -> np.ndarray:
-        own, rng = pictures[splits[name]], np.random.default_rng([seed, int(name)])
-        array, cameras[name] = camera_move(own[int(rng.integers(len(own)))], frames, rng, objects, ledge)
-        return array
-
-    return write_arrays(url, ((name, move(name)) for name in splits), splits=splits, cameras=cameras)

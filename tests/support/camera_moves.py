@@ -1,14 +1,42 @@
 """Camera moves over a picture, with their true poses: sideways, forward, and rolling."""
 
+import os
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..ingest.cameras import Camera
+from frameloom.datasets.dataset import Dataset
+from frameloom.datasets.ingest.cameras import Camera
+from frameloom.datasets.synthetic import write_arrays
 
 SIDE, OVERSAMPLE = 64, 3
 # For each frame: pixels across and down, radians, and the share of the distance to the picture.
 SPEED = np.array([1.5, 1.5, np.radians(1.2), 0.012])
 OBJECT_SPEED = 2.5
+
+
+def write_camera_moves(
+    url: str | os.PathLike[str],
+    pictures: Mapping[str, Sequence[np.ndarray]],
+    *,
+    clips: int,
+    frames: int,
+    objects: int = 0,
+    ledge: bool = False,
+    seed: int = 0,
+) -> Dataset:
+    """`clips` camera moves with their true poses, split 80/10/10. `pictures` gives each split's uint8 H×W×3 ones."""
+    kinds = ["val", "test", *["train"] * 8]
+    splits = {f"{clip:06d}": kinds[clip % 10] for clip in range(clips)}
+    cameras: dict[str, Sequence[Camera]] = {}
+
+    def move(name: str) -> np.ndarray:
+        own, rng = pictures[splits[name]], np.random.default_rng([seed, int(name)])
+        array, cameras[name] = camera_move(own[int(rng.integers(len(own)))], frames, rng, objects, ledge)
+        return array
+
+    return write_arrays(url, ((name, move(name)) for name in splits), splits=splits, cameras=cameras)
 
 
 def camera_move(
