@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, arg
 
-from ..config import threads
 from ..errors import UserError
 from ..inference.options import chosen, offered
 from ..models.task import Task
-from .common import Json, Model, emit, parse, record
+from .common import Json, Model, emit, parse, prepare_torch, record
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -34,12 +33,7 @@ def main(kind: type[Task], argv: list[str]) -> None:
         raise UserError(f"{uri} is a {config.family} model. Use it with `frameloom {config.task.command}`.")
 
     def load() -> "VideoModel":
-        import torch
-
-        from ..models.tensors import tune_host
-
-        tune_host()
-        torch.set_num_threads(threads(torch.get_num_threads()))
+        prepare_torch()
         return load_folder(folder)
 
     facts = apply(task, config, load, files, output, encoding, trajectory)

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
-from ..config import threads
 from ..errors import UserError
-from .common import Json, emit, parse, table
+from .common import Json, emit, parse, prepare_torch, table
 
 if TYPE_CHECKING:
     from ..evaluation.report import Evaluation, Report
@@ -87,11 +86,8 @@ def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
 
     dataset = open_dataset(arguments.data)
     located = [locate(uri) for uri in dict.fromkeys(arguments.models)]
-    import torch
-
     from ..evaluation.report import evaluate, held_out_sets
     from ..evaluation.score import in_this_process
-    from ..models.tensors import tune_host
 
     limits = arguments.split, arguments.clips, arguments.samples
     sets = [held_out_sets(read_config(folder), dataset, *limits) for _, folder in located]
@@ -102,8 +98,7 @@ def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
         from ..cluster.evaluate import on_cluster
 
         scoring = on_cluster(dataset, arguments.workers)
-    tune_host()
-    torch.set_num_threads(threads(torch.get_num_threads()))
+    prepare_torch()
     with scoring as scorer:
         return [
             evaluate(uri if uri.startswith("models:") else typed, folder, load_folder(folder), own, scorer)

@@ -3,11 +3,10 @@
 import dataclasses
 import math
 
-from ..config import threads
 from ..errors import UserError
 from ..models import catalog
 from ..models.spec import TrainConfig
-from .common import emit, parse, table
+from .common import Json, emit, parse, prepare_torch, table
 from .settings import PresetOptions, parse_run
 
 HEADROOM = 2
@@ -18,8 +17,7 @@ HEADROOM = 2
 class PresetsArguments:
     """List the presets, with the data they need and their cost."""
 
-    json: bool = False
-    """Print the list as JSON."""
+    json: Json = False
 
 
 def presets(argv: list[str]) -> None:
@@ -64,10 +62,9 @@ def bench(argv: list[str]) -> None:
     import torch
 
     from ..evaluation.throughput import measure
-    from ..models.tensors import best_device, tune_host
+    from ..models.tensors import best_device
 
-    tune_host()
-    torch.set_num_threads(threads(torch.get_num_threads(), config.max_threads))
+    prepare_torch(config.max_threads)
     device = best_device()
     trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     stages = list(measure(config, dataset, device, options.seconds, options.compile))

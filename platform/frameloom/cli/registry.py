@@ -8,10 +8,9 @@ from typing import Annotated, Any
 
 import tyro
 
-from ..config import threads
 from ..errors import RunError, UserError
 from ..storage.files import is_local
-from .common import Json, Model, emit, parse, table
+from .common import Json, Model, emit, parse, prepare_torch, table
 from .data import listed
 
 
@@ -94,11 +93,9 @@ def promote(argv: list[str]) -> None:
     from .. import open_dataset
 
     dataset = open_dataset(arguments.data)
-    import torch
-
     from ..tracking.promotion import promote as try_to_promote
 
-    torch.set_num_threads(threads(torch.get_num_threads()))
+    prepare_torch()
     verdict = try_to_promote(arguments.model, dataset, force=arguments.force)
     text = f"Its {verdict.metric} on {verdict.clips} validation clips is {verdict.score:.5g}"
     if verdict.margin is not None and verdict.champion != verdict.model:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..config import threads, usable_cores
 from ..errors import UserError
-from .common import Json, Model, emit, parse
+from .common import Json, Model, emit, parse, prepare_torch
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,9 @@ def main(argv: list[str]) -> None:
     import torch
 
     from ..inference.server import Limits, listen, make_app, serve
-    from ..models.tensors import tune_host
     from ..models.weights import read_model
 
-    tune_host()
+    prepare_torch()
     devices = [torch.device("cuda", number) for number in range(torch.cuda.device_count())] or [torch.device("cpu")]
     replicas = [read_model(folder, devices[number % len(devices)]) for number in range(arguments.replicas)]
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)

@@ -48,12 +48,9 @@ ScoresByPredictor = dict[str, ClipScores]
 """By predictor: `MODEL`, and each baseline."""
 
 
-def score(model: VideoModel, protocol: Protocol, batches: Iterable[np.ndarray]) -> ScoresByPredictor:
-    parts, seen = [], 0
-    for batch in batches:
-        parts.append(score_batch(model, protocol, batch, seen))
-        seen += len(batch)
-    return join_batches(model, parts)
+def score(model: VideoModel, protocol: Protocol, batches: Sequence[np.ndarray]) -> ScoresByPredictor:
+    starts = accumulate(map(len, batches), initial=0)
+    return join_batches(model, [score_batch(model, protocol, *pair) for pair in zip(batches, starts, strict=False)])
 
 
 @torch.no_grad()

@@ -32,9 +32,7 @@ def measure(
 ) -> Iterator[Throughput]:
     """`seconds` for each of a stage's two rates, after one unmeasured turn."""
     trainer = Trainer(config, new_model(config), device, compiled=compiled)
-    for stage, steps in timeline(config):
-        if steps:
-            yield _of_stage(trainer, stage, steps, dataset, seconds)
+    return (_of_stage(trainer, stage, steps, dataset, seconds) for stage, steps in timeline(config) if steps)
 
 
 def _of_stage(trainer: Trainer, stage: Stage, steps: range, dataset: Dataset, seconds: float) -> Throughput:
