@@ -25,7 +25,7 @@ from frameloom.datasets.manifest import SPLITS
 from frameloom.errors import UserError
 from frameloom.media.limits import Unusable
 from frameloom.storage.files import open_url
-from support.footage import number_of, numbered, save_clip, save_frames, scene
+from support.footage import ffmpeg, number_of, numbered, save_clip, save_frames, scene
 
 SMALL = Recipe(size=32)
 
@@ -493,3 +493,14 @@ def test_skeleton_arrays(tmp_path):
     assert (dataset.kind, dataset.manifest.videos) == ("skeleton", 2)
     assert [each["source"] for each in dataset.manifest.rejected] == ["flat.npy", "hand.npy", "nan.npy"]
     assert next(dataset.samples("train")).dtype == np.float32
+
+
+def test_of_unknown_endings_only_damaged_footage_is_listed(originals, tmp_path):
+    (source := tmp_path / "in").mkdir()
+    data = (originals / "0.mp4").read_bytes()
+    for name, contents in {"whole.x": data, "cut.x": data[: len(data) // 2], "empty.x": b"", "text.x": b"hi"}.items():
+        (source / name).write_bytes(contents)
+    ffmpeg("-f lavfi -i sine=duration=0.1 -f wav", source / "sound.x")
+    os.mkfifo(source / "pipe.x")
+    summary = shard(source, tmp_path / "d")
+    assert [each["source"] for each in summary.dataset.manifest.rejected] == ["cut.x"] and summary.ignored == 4

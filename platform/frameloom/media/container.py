@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
-from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_length, check_size
+from .limits import MAX_PIXELS, UNKNOWN_FORMAT, NotAVideo, PathLike, Unusable, check_length, check_size
 from .truncation import is_truncated
 
 # Formats that hold their own data. The sound-only ones are here so that they are refused for what they lack.
@@ -31,7 +31,7 @@ def open_file(path: PathLike) -> Iterator[BinaryIO]:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
-            raise Unusable(path, "not a regular file")
+            raise NotAVideo(path, "not a regular file")
         file = open(path, "rb")  # noqa: SIM115
     except FileNotFoundError:
         raise Unusable(path, "unreadable: there is no such file") from None
@@ -39,7 +39,7 @@ def open_file(path: PathLike) -> Iterator[BinaryIO]:
         raise Unusable(path, f"unreadable: {error.strerror}") from None
     with file:
         if not status.st_size:
-            raise Unusable(path, "empty file")
+            raise NotAVideo(path, "empty file")
         yield file
 
 
@@ -64,7 +64,7 @@ def open_container(path: PathLike) -> Iterator[InputContainer]:
                 buffer_size=1 << 17,
             )
         except (av.FFmpegError, OSError, ValueError):
-            raise Unusable(path, _why_not(head)) from None
+            raise _why_not(path, head) from None
         with container:
             if container.format.name.startswith("mov"):
                 indexes = (stream.index_entries for stream in (*container.streams.video, *container.streams.audio))
@@ -86,14 +86,14 @@ class _Nameless:
             return -1
 
 
-def _why_not(head: bytes) -> str:
+def _why_not(path: PathLike, head: bytes) -> Unusable:
     if head[4:8] in (b"ftyp", b"mdat", b"wide", b"free"):
-        return "truncated or damaged: its index (the moov box) is missing or unreadable"
+        return Unusable(path, "truncated or damaged: its index (the moov box) is missing or unreadable")
     if any(mark in head for mark in _PLAYLISTS):
-        return "not a video but a playlist, and playlists are never followed"
+        return Unusable(path, "not a video but a playlist, and playlists are never followed")
     if head.startswith(b"version https://git-lfs"):
-        return "not a video but a Git LFS pointer; run git lfs pull"
-    return NOT_A_VIDEO
+        return Unusable(path, "not a video but a Git LFS pointer; run git lfs pull")
+    return NotAVideo(path, UNKNOWN_FORMAT)
 
 
 def video_stream(container: InputContainer, path: PathLike) -> VideoStream:
@@ -101,7 +101,7 @@ def video_stream(container: InputContainer, path: PathLike) -> VideoStream:
     extras = Disposition.attached_pic | Disposition.timed_thumbnails
     streams = [stream for stream in container.streams.video if not stream.disposition & extras]
     if not streams:
-        raise Unusable(path, "no video stream" + (", only cover art" if container.streams.video else ""))
+        raise NotAVideo(path, "no video stream" + (", only cover art" if container.streams.video else ""))
     if not (known := [stream for stream in streams if stream.codec_context is not None]):
         raise Unusable(path, "unsupported codec: there is no decoder for its video stream")
     counts = [_frame_count(container, stream) for stream in known]

@@ -9,7 +9,7 @@ from ..errors import UserError
 MAX_PIXELS = 8192 * 8192
 MAX_HOURS = 24
 MAX_FRAMES = 5_000_000
-NOT_A_VIDEO = "not a video or picture in a known format"
+UNKNOWN_FORMAT = "not a video or picture in a known format"
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +28,10 @@ class Unusable(UserError):
 
     def __str__(self) -> str:
         return f"Cannot use {self.path}: {self.reason}."
+
+
+class NotAVideo(Unusable):
+    """A file that holds no footage at all, as opposed to footage that is damaged."""
 
 
 def _is_transient(error: BaseException | None) -> bool:

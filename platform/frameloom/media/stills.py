@@ -21,7 +21,7 @@ from ..errors import UserError
 from . import colour
 from .container import open_file
 from .filters import Chain
-from .limits import MAX_PIXELS, NOT_A_VIDEO, PathLike, Unusable, check_size
+from .limits import MAX_PIXELS, UNKNOWN_FORMAT, NotAVideo, PathLike, Unusable, check_size
 from .names import PICTURE_FORMATS, UNSUPPORTED_SUFFIXES, suffix
 from .video import SCALER, Video
 
@@ -67,7 +67,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         except UserError:
             raise
         except UnidentifiedImageError:
-            raise Unusable(path, NOT_A_VIDEO) from None
+            raise NotAVideo(path, UNKNOWN_FORMAT) from None
         except Image.DecompressionBombError:
             raise Unusable(path, f"too large: past the limit of {MAX_PIXELS:,} pixels") from None
         except (OSError, SyntaxError, ValueError, EOFError, av.FFmpegError) as error:
@@ -79,9 +79,7 @@ def is_picture(path: PathLike) -> bool:
     try:
         with _opened(path):
             return True
-    except Unusable as error:
-        if error.reason != NOT_A_VIDEO:
-            raise
+    except NotAVideo:
         return False
 
 

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ...errors import UserError
-from ...media.limits import Unusable
+from ...media.limits import NotAVideo, Unusable
 from .shards import EncodedSource
 
 STALL_SECONDS = 60  # without one new frame
@@ -52,7 +52,8 @@ def decode(request: DecodeRequest) -> EncodedSource:
             _idle.put(child)
             reply = json.loads(line)
             if "reason" in reply:
-                raise Unusable(name, reply["reason"], transient=reply["transient"])
+                kind = NotAVideo if reply.get("no_video") else Unusable
+                raise kind(name, reply["reason"], transient=reply["transient"])
             if "error" in reply:
                 raise UserError(reply["error"])
             return EncodedSource.from_json(reply)

@@ -17,7 +17,7 @@ from typing import Any
 
 import xxhash
 
-from ...media.limits import NOT_A_VIDEO, Unusable
+from ...media.limits import NotAVideo, Unusable
 from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
 from ...storage.lease import Lease
 from ..manifest import FORMAT, JOB_RESULTS, Rejection, Shard
@@ -164,8 +164,7 @@ def _ingest_input(
             if not digest:  # the source's split could not be remembered
                 raise Unusable(name, "unreadable: it could not be read to its end", transient=True)
         except Unusable as error:
-            is_no_video = error.reason.startswith((NOT_A_VIDEO, "empty", "no video", "not a regular"))
-            if error.transient or not (video.reader == "maybe-video" and is_no_video):
+            if error.transient or not (video.reader == "maybe-video" and isinstance(error, NotAVideo)):
                 result.reject(name, error)
             return
         source.digest, source.origin = digest, origin_of(about)

@@ -16,7 +16,7 @@ import numpy as np
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
 from ...media.container import open_file
-from ...media.limits import Unusable, check_length, check_size
+from ...media.limits import NotAVideo, Unusable, check_length, check_size
 from ...media.names import UNORDERED
 from ...media.reader import Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
@@ -58,7 +58,7 @@ def serve() -> None:
         try:
             reply = read_source(request, alive).to_json()
         except Unusable as error:
-            reply = {"reason": error.reason, "transient": error.transient}
+            reply = {"reason": error.reason, "transient": error.transient, "no_video": isinstance(error, NotAVideo)}
         except UserError as error:
             reply = {"error": str(error)}
         except OSError as error:  # the staging disk, which no other file would find in better order
