@@ -106,6 +106,8 @@ def test_patterns():
     assert set(sequences(f"{n}_cam{v}.png" for n in (0, 1) for v in (0, 1))) == {"#_cam0", "#_cam1"}
     assert runs_of(["1", "2", "3_key", "4"]) == [["1", "2", "3_key", "4"]]
     assert runs_of(["1", "2", "2 copy", "3", "4_thumb"]) == [["1", "2", "3"]]
+    assert runs_of(["0010", "0012_thumb", "0015"]) == [["0010", "0015"]]
+    assert runs_of(["10", "15_key", "20", "25", "35"]) == [["10", "15_key", "20", "25", "35"]]
 
 
 @pytest.mark.parametrize(

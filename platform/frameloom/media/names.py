@@ -83,8 +83,8 @@ def sequences(names: Iterable[str]) -> dict[str, list[str]]:
     # A counter with a caption, as in `7 a cat.png`, or with a remark on some frames, as in `7_key.png`.
     if strays and len(run := _by_leading_number(numbered)) > 1:
         patterns = sum(len(frames) > 1 and bool(frames[0].fields) for frames in groups.values())
-        if mostly_strays or (patterns == 1 and not strays & {run[0], run[-1]}):
-            return {"#": run}
+        if mostly_strays or (patterns == 1 and _fill_gaps(strays, run)):
+            return {"#": list(run)}
 
     runs: dict[str, list[str]] = {}
     for frames in groups.values():
@@ -132,13 +132,20 @@ def _without_hashes(stems: list[str]) -> list[str]:
     return ["".join(words) for words in split]
 
 
-def _by_leading_number(names: list[str]) -> list[str]:
-    """Empty unless the names first differ in a whole number, which is another in each."""
+def _by_leading_number(names: list[str]) -> dict[str, Decimal]:
+    """Each name's number, in order. Empty unless the names first differ in a whole number, which is another in each."""
     shared = os.path.commonprefix([_stem(name) for name in names])  # noqa: RUF071
     start = len(shared.rstrip("0123456789."))
     found = [re.match(r"\.?([0-9]+)(?![0-9a-z]|\.[0-9])", _stem(name)[start:]) for name in names]
     by_number = {int(match[1]): name for match, name in zip(found, names, strict=True) if match}
-    return [by_number[number] for number in sorted(by_number)] if len(by_number) == len(names) else []
+    return {by_number[number]: Decimal(number) for number in sorted(by_number)} if len(by_number) == len(names) else {}
+
+
+def _fill_gaps(strays: set[str], run: dict[str, Decimal]) -> bool:
+    """Whether each stands where the other frames lack one: 3_key among 1, 2 and 4, but not 12_thumb among 10 and 15."""
+    first, *_, last = run
+    steps, own_steps = _steps(list(run.values())), _steps([run[name] for name in run.keys() - strays])
+    return not strays & {first, last} and (len(set(steps)) == 1 or min(steps) == min(own_steps))
 
 
 def _grouped(frames: list[_FrameName], key: Callable[[_FrameName], str]) -> dict[str, list[_FrameName]]:
