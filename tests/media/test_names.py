@@ -43,6 +43,7 @@ SCHEMES = {
     "time-lapse": clock("%Y%m%d_%H%M", 3600),
     "milliseconds": clock("IMG_%Y%m%d_%H%M%S_%f", 0.25),
     "time": lambda n: f"{n // 3600:02}h{n // 60 % 60:02}m{n % 60:02}s",
+    "hour and minute": lambda n: f"cam_{n % 990 // 12:02}-{n % 990 % 12 * 5:02}",
     "date and counter": "20240105_{}".format,
     "counter and time": lambda n: f"{n}_{n / 8}",
     "counter and score": lambda n: f"{n:04}_loss{int(digest(n)[:6], 16) / 1e7:.7f}",
@@ -58,6 +59,7 @@ SCHEMES = {
 SEVERAL = [
     "{n:04}_cam{v}",
     "cam{v}_{n}",
+    "cam_{v:02}-{n:02}",
     "clip{v}.{n:03}",
     "walk{v}_{n:04}",
     "{v}_frame{n}",
@@ -114,6 +116,7 @@ def test_patterns():
     "stems",
     [
         [f"{n:04}_{v}" for n in range(5) for v in range(2)],  # two cameras, or two frames a second
+        [f"cam_{v:02}-{n:02}" for v in range(2) for n in range(60)],  # two cameras, or two hours
         ["1.5", "1.25"],
         ["01-02-2024", "02-01-2024", "03-01-2024"],
         ["1", "01", "2", "02"],

@@ -170,6 +170,10 @@ def _runs(frames: list[_FrameName], labels: Sequence[int] = ()) -> dict[str, lis
     counts = {at: count for at, column in columns.items() if (count := len(set(column))) > 1}
     repeating = [at for at, count in counts.items() if count < len(frames)]
     named = [at for at in repeating if _VIDEO_WORD.search(texts[at])]
+    if minutes := _clock_minutes(texts, {at: columns[at] for at in counts}):
+        if named and min(_steps(minutes)) == 1 and min(minutes) % 60 <= 1:  # or cameras with sixty frames each
+            raise Unordered
+        return {pattern(frames[0], labels): [frames[at].name for at in _order([minutes], len(frames))]}
     if 0 < len(named) < len(counts):
         return split(named)
     widths = {at: max(map(len, columns[at])) for at in counts}
@@ -185,6 +189,19 @@ def _runs(frames: list[_FrameName], labels: Sequence[int] = ()) -> dict[str, lis
             return split(earlier)
     order = _order([_values(columns[at]) for at in counts], len(frames))
     return {pattern(frames[0], labels): [frames[at].name for at in order]}
+
+
+def _clock_minutes(texts: list[str], columns: dict[int, Sequence[str]]) -> list[Decimal]:
+    """The minutes since midnight, if the fields that vary are as in `cam_09-40`, and an hour runs on into the next."""
+    at = min(columns, default=0)
+    if list(columns) != [at, at + 1] or texts[at][-1:].isalpha() or texts[at + 1] not in ("-", "_", ":", "h"):
+        return []
+    times = list(zip(*columns.values(), strict=True))
+    if not all(re.fullmatch(r"([01]\d|2[0-3]):[0-5]\d", ":".join(time)) for time in times):
+        return []
+    minutes = [60 * Decimal(hour) + Decimal(minute) for hour, minute in times]
+    across_hours = min(b - a for a, b in itertools.pairwise(sorted(minutes)) if a // 60 != b // 60)
+    return minutes if across_hours <= 2 * min(_steps(minutes)) else []
 
 
 def _order(columns: list[list[Decimal]], count: int) -> list[int]:
