@@ -504,3 +504,13 @@ def test_of_unknown_endings_only_damaged_footage_is_listed(originals, tmp_path):
     os.mkfifo(source / "pipe.x")
     summary = shard(source, tmp_path / "d")
     assert [each["source"] for each in summary.dataset.manifest.rejected] == ["cut.x"] and summary.ignored == 4
+
+
+def test_a_video_outlives_its_broken_sidecar_link(originals, tmp_path):
+    (source := tmp_path / "in").mkdir()
+    shutil.copy(originals / "0.mp4", source / "e.mp4")
+    (source / "e.txt").symlink_to(tmp_path / "caption")
+    [refusal] = shard(source, tmp_path / "d").dataset.manifest.rejected
+    assert refusal == {"source": "e.txt", "reason": "a sidecar that is a broken link; e.mp4 is stored without it"}
+    (tmp_path / "caption").write_text("back")
+    assert next(shard(source, tmp_path / "d").dataset.descriptions())["caption"] == "back"

@@ -25,10 +25,11 @@ class UnpackedVideo(NamedTuple):
     name: str
     reader: Reader
     files: list[Path]
-    sidecars: dict[str, bytes]
+    sidecars: Mapping[str, bytes | None]
+    """None for a broken link."""
 
 
-def read_sidecars(sidecars: Mapping[str, bytes]) -> tuple[dict[str, Any], list[Unusable]]:
+def read_sidecars(sidecars: Mapping[str, bytes | None]) -> tuple[dict[str, Any], list[Unusable]]:
     """The fields for a sample's JSON, and the sidecars that cannot be read."""
     about: dict[str, Any] = {}
     faults = []
@@ -42,7 +43,9 @@ def read_sidecars(sidecars: Mapping[str, bytes]) -> tuple[dict[str, Any], list[U
     return about, faults
 
 
-def _sidecar(name: str, data: bytes) -> str | dict[str, Any]:
+def _sidecar(name: str, data: bytes | None) -> str | dict[str, Any]:
+    if data is None:
+        raise Unusable(name, "a sidecar that is a broken link")
     if len(data) > LARGEST_SIDECAR:
         raise Unusable(name, "a sidecar larger than 1 MB")
     try:

@@ -197,12 +197,14 @@ def _ingest_input(
     return result
 
 
-def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes]:
-    contents = {}
+def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes | None]:
+    contents: dict[str, bytes | None] = {}
     for path in sidecars:
         try:
             with (root / path).open("rb") as file:
                 contents[printable(path)] = file.read(LARGEST_SIDECAR + 1)
+        except FileNotFoundError:
+            contents[printable(path)] = None
         except OSError as error:
             raise Unusable(path, f"its sidecar {printable(path)} cannot be read: {error.strerror}") from None
     return contents
