@@ -443,7 +443,7 @@ def test_a_key_shares_its_sidecars_and_numbered_pictures_are_a_clip(originals, t
     files |= {"a.txt": b"both", "a.left.cls": b"L", "b.caption.txt": b"bee", "c.txt": b"frames"}
     pictures = [path.read_bytes() for path in sorted(save_frames(tmp_path, numbered(11), "{:02}.png").glob("*.png"))]
     files |= {f"c.{at}.png": pictures[at] for at in reversed(range(11))}
-    files |= {"b.png": pictures[0], "gap.0.png": pictures[0], "gap.2.png": pictures[2]}
+    files |= {"cover.jpg": pictures[0], "b.png": pictures[0], "gap.0.png": pictures[0], "gap.2.png": pictures[2]}
     pack(tmp_path / "in/x.tar", files)
     dataset = shard(tmp_path / "in", tmp_path / "d", Recipe(size=32, fit="stretch", cuts=False)).dataset
     assert {each["source"][6:]: (each["caption"], each.get("label")) for each in in_tars(tmp_path / "d")} == {

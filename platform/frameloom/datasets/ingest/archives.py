@@ -137,6 +137,8 @@ class _Contents:
             yield UnpackedVideo(
                 key, "frames", [unpacked[name] for _, name in sorted(frames)], self._sidecars_of(key, key, 0)
             )
+        if self._videos or len(others) < sum(map(len, clips.values())):  # beside footage, a cover is no lost frame
+            others = [name for name in others if re.search("[0-9]", _stem(name).rpartition("/")[2])]
         if others:
             yield Unusable(
                 others[0],
