@@ -472,10 +472,12 @@ def test_clips_of_one_film_are_all_kept_whatever_their_lengths(tmp_path):
 )
 def test_cameras_that_cannot_be_used_are_named(tmp_path, text, reason):
     save_frames(tmp_path / "in/images", numbered(3))
+    save_frames(tmp_path / "in/more", scene(0, 3))
     (tmp_path / "in/transforms.json").write_text(text)
     manifest = shard(tmp_path / "in", tmp_path / "d").dataset.manifest
     [refusal] = manifest.rejected
-    assert manifest.videos == 1 and refusal["source"] == "transforms.json" and reason in refusal["reason"]
+    assert manifest.videos == 2 and refusal["source"] == "transforms.json" and reason in refusal["reason"]
+    assert refusal["reason"].endswith("images is stored without it (likewise for 1 more)")
 
 
 def test_skeleton_arrays(tmp_path):

@@ -151,7 +151,7 @@ def ingest(
             recipe=recipe.model_dump(mode="json"),
             rules=shares,
             history=history,
-            rejected=rejected + misfits,
+            rejected=_once_each(rejected + misfits),
             notes=[f"Names in the imposed split that match no source: {len(unmatched):,}."] if unmatched else [],
         )
 
@@ -173,6 +173,13 @@ def ingest(
 
 def _closed_folders(listing: Listing) -> list[Rejection]:
     return [Rejection(printable(name), reason) for name, reason in listing.closed.items()]
+
+
+def _once_each(rejected: Sequence[Rejection]) -> list[Rejection]:
+    """A camera file or a sidecar may fail many sources."""
+    counts, reasons = Counter(each.source for each in rejected), dict(reversed(rejected))
+    more = {name: f" (likewise for {count - 1:,} more)" for name, count in counts.items() if count > 1}
+    return [Rejection(name, reasons[name] + more.get(name, "")) for name in counts]
 
 
 def _check_nothing_is_lost(
