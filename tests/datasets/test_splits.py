@@ -164,3 +164,8 @@ def test_reencoded_gestures_join_their_originals_only(shared, tmp_path):
         ffmpeg("-i", path, f"-an -vf {change} -preset veryfast -crf 30", source / f"{path.stem}.mp4")
     dataset = ingest(source, tmp_path / "d", Recipe(size=64)).dataset
     assert all(each.group == each.source.replace(".mp4", ".mkv") for each in dataset.sources)
+
+
+def test_an_unknown_rule_is_told_every_ending():
+    with pytest.raises(UserError, match=r"\.csv, \.tsv or \.txt table, not s\.xlsx"):
+        split_fields("s.xlsx")

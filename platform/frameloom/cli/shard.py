@@ -38,7 +38,7 @@ class Arguments:
     no_cuts: bool = False
     """Take every source as one shot."""
     split: str | None = None
-    """auto; folders, for train/, val/ and test/; time; or a .csv file with the columns source and split."""
+    """auto; folders, for train/, val/ and test/; time; or a .csv, .tsv or .txt with columns source and split."""
     limit: int | None = None
     """Take only this many sources, for a trial."""
     recipe: Path | None = None

@@ -30,7 +30,7 @@ def split_fields(rule: str) -> dict[str, Any]:
     elif rule.lower().endswith((".csv", ".tsv", ".txt")):
         fields["splits"] = _from_table(Path(rule).expanduser())
     elif rule != "auto":
-        raise UserError(f"--split is auto, folders, time or a .csv file, not {rule}.")
+        raise UserError(f"--split is auto, folders, time, or a .csv, .tsv or .txt table, not {rule}.")
     return fields
 
 
