@@ -22,7 +22,7 @@ ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -r /var/lib/apt/lists/*
 
 WORKDIR /app
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md NOTICE ./
 COPY infra/constraints.txt infra/
 RUN python -m venv /opt/venv && pip install --no-cache-dir uv==0.14.0
 RUN uv pip install --torch-backend "$TORCH" --constraint infra/constraints.txt torch

@@ -25,7 +25,7 @@ def private_home(tmp_path_factory):
         if name.startswith(("AWS_", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "RAY_ADDRESS", "FRAMELOOM_")):
             del os.environ[name]
     os.environ.update(FRAMELOOM_HOME=str(tmp_path_factory.mktemp("home")), AWS_EC2_METADATA_DISABLED="true")
-    os.environ["FRAMELOOM_THREADS"] = "1"
+    os.environ.update(FRAMELOOM_THREADS="1", FRAMELOOM_VGG="")  # LPIPS is slow, and has tests of its own
 
 
 @pytest.fixture(autouse=True)

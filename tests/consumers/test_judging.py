@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from mlflow import MlflowClient
 from PIL import Image
@@ -16,7 +17,9 @@ from frameloom.cli.main import main
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.evaluation.lineage import Seen, overlap
 from frameloom.fields import with_fields
+from frameloom.metrics.image import psnr
 from frameloom.models.catalog import preset
+from frameloom.models.layers.vgg import VGG16
 from frameloom.models.weights import save_model
 from frameloom.tracking import promotion, registry
 from frameloom.tracking.connection import tracking_uri
@@ -88,6 +91,20 @@ def test_the_report_plays_every_family_in_step_and_fetches_nothing(shelf, cli, t
         assert errors.argmin() == int(start) + 3 * preset("p2p-tiny").protocols()[0].clips.strides[0]
         player.locator(".errors").uncheck()
         assert not player.locator(".tile.error").first.is_visible()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_lpips_is_of_the_predicted_frames_for_the_model_and_its_baselines(shelf, cli, tmp_path, monkeypatch, family):
+    safetensors.torch.save_file(VGG16().state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setenv("FRAMELOOM_VGG", str(tmp_path))
+    # With PSNR in its place, the value shows which frames were compared.
+    monkeypatch.setattr(VGG16, "lpips", lambda _, truth, made: torch.stack([psnr(one, truth) for one in made]))
+    words = ["evaluate", f"models:/{family}/1", "--data", "data", "--clips", "1", "--samples", "1"]
+    result = cli.json(*words, "--html", tmp_path / "r.html")
+    for scores in result["metrics"], *result["baselines"].values():
+        assert scores["lpips"] == pytest.approx(scores["psnr"], abs=0.01)
+    assert "lpips" not in cli.json(*words, "--no-lpips")["metrics"]
+    assert "lpips" in (tmp_path / "r.html").read_text()
 
 
 def test_the_report_draws_skeletons(cli, tmp_path):

@@ -16,7 +16,7 @@ from frameloom.models.catalog import preset, presets
 from frameloom.models.layers import vgg
 from frameloom.models.layers.hub import REVISIONS, available, imagenet_levels, read_weights
 from frameloom.models.layers.resnet import ResNet50
-from frameloom.models.layers.vgg import VGG16, perceptual_distance
+from frameloom.models.layers.vgg import VGG16
 from frameloom.models.spec import refuse_ambiguous_weights
 from frameloom.models.tensors import to_float
 from frameloom.training.trainer import Trainer, new_model
@@ -62,12 +62,11 @@ def test_vgg16_names_what_it_sees(man_in_a_car):
     assert values.argmax() in (SEAT_BELT, BOW_TIE, SUIT)
 
 
-def test_the_perceptual_distance_grows_with_blur(man_in_a_car):
+def test_lpips_equals_what_its_authors_package_gives(man_in_a_car):
     picture = F.avg_pool2d(man_in_a_car, 4)
     blurred = [F.avg_pool2d(picture, side, 1, side // 2, count_include_pad=False) for side in (1, 3, 9)]
-    true, *others = (list(real(VGG16, PAPER.vgg).stages(one)) for one in (picture, *blurred))
-    same, soft, mushy = (perceptual_distance(other, true) for other in others)
-    assert abs(same) < 1e-4 < 0.1 < soft < mushy < 5
+    ours = real(VGG16, PAPER.vgg).lpips(picture, blurred)[:, 0]
+    assert ours.tolist() == pytest.approx([0, 0.12977, 0.41161], abs=2e-3)  # from lpips 0.1.4
 
 
 def test_the_loss_and_its_gradient_equal_the_plain_form(monkeypatch):

@@ -32,7 +32,10 @@ class NextFrame(VideoModel):
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         made = {"model": quantise(self.continued(clips)), "repeat": clips[:, [0, 1, 1]]}
-        return {name: Scores({"psnr": psnr(own[:, 2], clips[:, 2])}, frames=own) for name, own in made.items()}
+        return {
+            name: Scores({"psnr": psnr(own[:, 2], clips[:, 2])}, frames=own, predicted=slice(2, None))
+            for name, own in made.items()
+        }
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
         return {"truth": clips, "model": self.continued(clips)}

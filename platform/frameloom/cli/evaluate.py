@@ -32,6 +32,8 @@ class EvaluateArguments:
     """Clips to score in each protocol, at most. By default the model decides."""
     samples: int | None = None
     """Draws for each clip, for models that sample. By default the model decides."""
+    no_lpips: bool = False
+    """Leave LPIPS out. It is slow on a CPU, and downloads VGG-16 (553 MB) unless FRAMELOOM_VGG has it."""
     workers: int | None = None
     """Score as a Ray Data job, on this many CPUs or GPUs. With RAY_ADDRESS set, as in a Ray job, on all by default."""
     html: str | None = None
@@ -89,7 +91,8 @@ def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
     from ..evaluation.report import evaluate, held_out_sets
     from ..evaluation.score import in_this_process
 
-    limits = arguments.split, arguments.clips, arguments.samples
+    vgg = "" if arguments.no_lpips else os.environ.get("FRAMELOOM_VGG", "timm/vgg16.tv_in1k")
+    limits = arguments.split, arguments.clips, arguments.samples, os.path.abspath(vgg) if os.path.exists(vgg) else vgg
     sets = [held_out_sets(read_config(folder), dataset, *limits) for _, folder in located]
     if dataset.lossy:
         log.info("The targets were stored as JPEG. For figures to publish, shard with --lossless.")

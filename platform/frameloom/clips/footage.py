@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from ..errors import UserError
 from .cuts import thumbnail
@@ -90,6 +91,15 @@ def as_rgb(picture: np.ndarray | Frame) -> np.ndarray:
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or not rgb.size:
         raise UserError(f"Pictures must be uint8 H×W×3, not {rgb.dtype} of shape {rgb.shape}.")
     return rgb
+
+
+def resized(picture: np.ndarray | Frame, size: tuple[int, int] | None) -> np.ndarray:
+    """Its largest central part of that shape, scaled to that width and height. With None, as it is."""
+    rgb = as_rgb(picture)
+    if size in (None, rgb.shape[1::-1]):
+        return rgb
+    assert size
+    return np.asarray(ImageOps.fit(Image.fromarray(rgb), size, Image.Resampling.BICUBIC))
 
 
 def alike(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

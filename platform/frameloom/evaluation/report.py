@@ -39,12 +39,19 @@ class Report:
 
 
 def held_out_sets(
-    config: TrainConfig, dataset: Dataset, split: str, max_clips: int | None = None, num_samples: int | None = None
+    config: TrainConfig,
+    dataset: Dataset,
+    split: str,
+    max_clips: int | None = None,
+    num_samples: int | None = None,
+    lpips: str = "",
 ) -> list[HeldOut]:
     """One for each of a model's protocols that the data suits. It must suit the first."""
     sets: list[HeldOut] = []
     for own in config.protocols():
-        protocol = replace(own, max_clips=max_clips or own.max_clips, num_samples=num_samples or own.num_samples)
+        protocol = replace(
+            own, max_clips=max_clips or own.max_clips, num_samples=num_samples or own.num_samples, lpips=lpips
+        )
         try:
             sets.append(HeldOut(dataset, protocol, split))
         except Unsuited as error:

@@ -1,6 +1,7 @@
 """Which held-out clips a protocol takes, and a model's scores on them beside its baselines'."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..datasets.dataset import Dataset
 from ..datasets.loader import REQUESTS_IN_FLIGHT
 from ..datasets.manifest import SourceRecord
+from ..metrics.image import quantise
 from ..metrics.intervals import half_width
 from ..metrics.trajectory import ate, centres
 from ..models.contract import Draws, Scores, VideoModel
+from ..models.layers.hub import available
+from ..models.layers.vgg import VGG16
 from ..models.spec import Protocol
 from ..models.tensors import to_device, to_float, without_tf32
 from ..progress import Progress
@@ -24,6 +29,8 @@ from .left_out import LeftOut, left_out
 MODEL = "model"
 SEED = 0
 """Every model and run meets the same noise, so that scores compare in pairs."""
+LPIPS_FRAME_PIXELS = 640 * 480
+LPIPS_CLIP_PIXELS = 4 * LPIPS_FRAME_PIXELS
 NO_POSES = "The dataset has no camera poses for these clips."
 ONE_SOURCE = "All these clips are of one source video, which cannot show how scores vary, so there are no intervals."
 
@@ -65,6 +72,9 @@ def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first:
     def host(values: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
         return {name: value.cpu().double().numpy() for name, value in values.items()}
 
+    scores = predict_batch(model, protocol, batch, first)
+    if protocol.lpips and protocol.clips.kind == "video" and scores[MODEL].frames is not None:
+        scores = _with_lpips(scores, model.truth(to_float(to_device(batch, model.device))), protocol.lpips)
     return {
         predictor: ClipScores(
             host(own.metrics),
@@ -73,7 +83,36 @@ def score_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first:
             own.unavailable,
             None if own.path is None else own.path.cpu().numpy(),
         )
-        for predictor, own in predict_batch(model, protocol, batch, first).items()
+        for predictor, own in scores.items()
+    }
+
+
+@torch.no_grad()
+@without_tf32()
+def _with_lpips(scores: Mapping[str, Scores], truth: Tensor, vgg: str) -> Mapping[str, Scores]:
+    """The mean over each clip's predicted frames. Large frames and long clips are sampled, to bound the time."""
+    height, width = truth.shape[-2:]
+    network, reason = available(VGG16, vgg, truth.device) if min(height, width) >= 16 else (None, "It needs 16×16.")
+    if network is None:
+        reason += " FRAMELOOM_VGG names that folder." * ("folder" in reason)
+        return {**scores, MODEL: replace(scores[MODEL], unavailable={**scores[MODEL].unavailable, "lpips": reason})}
+    scale = min(1, math.sqrt(LPIPS_FRAME_PIXELS / (height * width)))
+    rows, columns = (slice(round(side * (1 - scale) / 2), round(side * (1 + scale) / 2)) for side in (height, width))
+    times, pixels = range(truth.shape[1])[scores[MODEL].predicted], min(height * width, LPIPS_FRAME_PIXELS)
+    count = min(len(times), LPIPS_CLIP_PIXELS // pixels)
+    chosen = [times[(2 * at + 1) * len(times) // (2 * count)] for at in range(count)]
+
+    def parts(clips: Tensor) -> tuple[Tensor, ...]:
+        return quantise(clips[:, chosen, :, rows, columns]).flatten(0, 1).split(max(1, 2**16 // pixels))
+
+    made = {name: parts(own.frames) for name, own in scores.items() if own.frames is not None}
+    values = torch.cat(
+        [network.lpips(true, others) for true, *others in zip(parts(truth), *made.values(), strict=True)], 1
+    )
+    means = dict(zip(made, values.view(len(made), len(truth), count).mean(2), strict=True))
+    return {
+        **scores,
+        **{name: replace(scores[name], metrics={**scores[name].metrics, "lpips": means[name]}) for name in made},
     }
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from ..clips.footage import RGB, Footage, Frame, PixelFormat
 from ..clips.retiming import exact_time
 from ..errors import UserError
-from ..media.limits import check_made
+from ..media.limits import check_made, check_size
 from ..media.mp4 import Mp4Options
 from ..media.outputs import ending_of, staged
 from ..media.planes import Yuv
@@ -24,7 +24,7 @@ from ..media.sound import sound_of
 from ..media.writer import write_frames
 from ..models.calls import timed_frames
 from ..models.spec import TrainConfig
-from ..models.task import Input, Result, Task
+from ..models.task import Input, Result, SizedTask, Task
 from ..progress import Progress
 from .options import Encoding
 
@@ -46,6 +46,8 @@ def apply(
 ) -> dict[str, Any]:
     """`files` are by input. `load` is called once they have opened, because it takes seconds. Returns the facts."""
     check_made(task.least_frames())
+    if isinstance(task, SizedTask) and task.output_size:
+        check_size("--size", *task.output_size)
     as_yuv = bool(output) and ending_of(output or "") == ".mp4"
     with contextlib.ExitStack() as stack:
         inputs = [_read(one, files.get(one.name, ()), stack, as_yuv) for one in task.inputs_for(config)]

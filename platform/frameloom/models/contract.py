@@ -69,6 +69,8 @@ class Scores:
     """Metrics that could not be measured, with the reason."""
     frames: Tensor | None = None
     """What was predicted, in the form of the clips, with the given frames in their places. Reports show it."""
+    predicted: slice = field(default_factory=lambda: slice(None))
+    """Which of `frames` were not given. `evaluate` takes their LPIPS."""
     path: Tensor | None = None
     """B×T×3 camera positions. Where the dataset has true ones, they are scored; no model sees those."""
 
@@ -109,6 +111,10 @@ class VideoModel(nn.Module, ABC):
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         """Scores on held-out clips: the model's under `model`, and each trivial baseline's under its own name."""
 
+    def truth(self, clips: Tensor) -> Tensor:
+        """The clips as `Scores.frames` should match them."""
+        return clips
+
     def scored_against(self) -> str:
         """What `score` takes as the truth, if a family's models differ in that. Only equal ones are compared."""
         return ""
@@ -138,8 +144,8 @@ class VideoModel(nn.Module, ABC):
         return calls.predict(self, inputs, params or {})
 
     def fitted(self, picture: np.ndarray | Frame) -> Tensor:
-        """A picture of any size, as 1×3×H×W at the task's `size`. No interface resizes in any other way."""
-        return fit_picture(picture, self.config.task.size(self.config), self.device)
+        """A picture of any size, as 1×3×H×W at the task's `network_size`. No interface resizes in any other way."""
+        return fit_picture(picture, self.config.task.network_size(self.config), self.device)
 
 
 def _with_forward(holder: nn.Module) -> Iterator[nn.Module]:

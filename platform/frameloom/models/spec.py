@@ -101,6 +101,8 @@ class Protocol:
     batch_size: int = 16
     num_samples: int = 1
     """Draws per clip, for models that sample."""
+    lpips: str = ""
+    """The VGG-16 to take LPIPS with. `evaluate` sets it, for every model whose scores have `frames`."""
 
 
 @dataclass(frozen=True)

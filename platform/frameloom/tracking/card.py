@@ -29,7 +29,7 @@ def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> st
     facts = [f"| {title} | {_code(lineage[key])} |" for key, title in FACTS.items() if key in lineage]
     metric = config.objective().metric
     scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
-    examples, size = signature_inputs(config), task.size(config)
+    examples, size = signature_inputs(config), task.network_size(config)
     about = {name: option.help for option in options_of(task) for name in option.names}
     about |= {one.key: one.help for one in task.inputs if one.flag}
     arrays = [

@@ -73,7 +73,8 @@ class Interpolator(VideoModel, Generic[FrameT, PairT]):
             similarity = torch.stack([ssim(*pair) for pair in pairs], dim=1)
             by_time = {"psnr": decibels(error), "ssim": similarity, "ie": 255 * error.sqrt()}
             means = {metric: values.mean(1) for metric, values in by_time.items()}
-            scores[name] = Scores(means, by_time if len(pairs) > 1 else {}, frames=between_ends(clips, made))
+            curves = by_time if len(pairs) > 1 else {}
+            scores[name] = Scores(means, curves, frames=between_ends(clips, made), predicted=slice(1, -1))
         return scores
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:

@@ -3,9 +3,12 @@
 It is no part of any model's weights: a trained model runs without it.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -58,7 +61,28 @@ class VGG16(nn.Module):
     def _first_four(self, pictures: Tensor, side: int) -> list[Tensor]:
         return list(islice(self.stages(resize(pictures, (side, side))), 4))
 
+    def lpips(self, truth: Tensor, others: Sequence[Tensor]) -> Tensor:
+        """LPIPS 0.1 (Zhang et al., 2018) of each of K batches against the N×3×H×W truth, as K×N.
 
-def perceptual_distance(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
-    """From 0 to 5 for each picture: over all `stages`, the sum of 1 − the mean cosine. Not LPIPS, which has weights."""
-    return torch.stack([1 - F.cosine_similarity(*pair).mean((1, 2)) for pair in zip(a, b, strict=True)]).sum(0)
+        d = Σ_l mean_hw Σ_c w_lc (â_lchw − b̂_lchw)², where â has unit length along its channels.
+        """
+
+        def unit_features(pictures: Tensor) -> Iterator[Tensor]:
+            return (F.normalize(maps.movedim(1, -1), dim=-1, eps=1e-10) for maps in self.stages(pictures))
+
+        true, weights = list(unit_features(truth)), _linear_weights(truth.device)
+
+        def distance(pictures: Tensor) -> Tensor:
+            if torch.equal(pictures, truth):
+                return truth.new_zeros(len(truth))
+            stages = zip(unit_features(pictures), true, weights, strict=True)
+            return torch.stack([((a - b).square_() @ weight).mean((1, 2)) for a, b, weight in stages]).sum(0)
+
+        return torch.stack([distance(pictures) for pictures in others])
+
+
+@functools.cache
+def _linear_weights(device: torch.device) -> list[Tensor]:
+    """The authors' own; NOTICE has their terms."""
+    weights = safetensors.torch.load_file(Path(__file__).with_name("lpips.safetensors"))
+    return [weights[f"stage{number}"].to(device) for number in range(len(STAGES))]

@@ -22,10 +22,11 @@ def score_clips(made: Tensor, truth: Tensor, backbone: ResNet18 | None, true_cod
     curves |= {"psnr": psnr(made[:, 1:], truth[:, 1:]), "ssim": ssim(made[:, 1:], truth[:, 1:])}
     metrics = {name: curve.mean(1) for name, curve in curves.items()}
     if backbone is None or true_codes is None:
-        return Scores(metrics, curves, frames=made)
+        return Scores(metrics, curves, frames=made, predicted=slice(1, None))
     codes = embed(made, backbone)
     metrics["resnet18_distance"] = (codes - true_codes).square().sum(-1).mean(1)
-    return Scores(metrics, curves, {"codes": codes.flatten(0, 1), "true_codes": true_codes.flatten(0, 1)}, frames=made)
+    features = {"codes": codes.flatten(0, 1), "true_codes": true_codes.flatten(0, 1)}
+    return Scores(metrics, curves, features, frames=made, predicted=slice(1, None))
 
 
 def embed(clips: Tensor, backbone: ResNet18) -> Tensor:

@@ -48,7 +48,7 @@ class Animate(Task):
     """Add four panels: the driver and the result with their keypoints, the masks, and the flow."""
 
     @classmethod
-    def size(cls, config: "MonkeyNetConfig") -> Size:
+    def network_size(cls, config: "MonkeyNetConfig") -> Size:
         return Size(config.model.size, config.model.size)
 
     def run(self, model: "MonkeyNet", still: "np.ndarray", driver: "Footage | None") -> Result:

@@ -67,7 +67,15 @@ class P2P(VideoModel, P2PNetwork):
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         scores = score_model(self, self.to_network(clips), self._noise(draws, protocol.num_samples, clips.shape[1]))
-        return {name: replace(own, frames=self.from_network(own.frames)) for name, own in scores.items()}  # type: ignore[arg-type]
+        inner = slice(1, -1) if self.settings.descriptor else slice(2, None)
+        return {
+            name: replace(own, frames=self.from_network(own.frames), predicted=inner)
+            for name, own in scores.items()
+            if own.frames is not None
+        }
+
+    def truth(self, clips: Tensor) -> Tensor:
+        return self.from_network(self.to_network(clips))
 
     def scored_against(self) -> str:
         truth = "grey frames" if self.settings.channels == 1 else "colour frames"

@@ -54,7 +54,7 @@ class Generate(Task):
     """Frames a second of the output."""
 
     @classmethod
-    def size(cls, config: Any) -> Size | None:
+    def network_size(cls, config: Any) -> Size | None:
         size = config.validation().clips.size  # skeletons have none
         return size and Size(*size)
 

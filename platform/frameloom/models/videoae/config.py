@@ -71,7 +71,7 @@ class ViewingConfig(TrainConfig):
     test_stride: PositiveInt = 1
     test_clips: PositiveInt = 100
     vgg: Pretrained = VGG
-    """The VGG-16 of the perceptual loss and distance: a hub name or a folder. Empty leaves the distance out."""
+    """The VGG-16 of the perceptual loss: a hub name or a folder."""
     perceptual_size: int = Field(default=224, ge=16)
     """Side that pictures are resized to for the perceptual loss."""
 

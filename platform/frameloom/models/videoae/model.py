@@ -13,10 +13,9 @@ from ..contract import Draws, Losses, Scores
 from ..layers.hub import load_into
 from ..layers.losses import wasserstein
 from ..spec import Protocol
-from .config import CRITIC, FROZEN, SCENE, VALIDATION, VideoAEConfig
+from .config import CRITIC, FROZEN, SCENE, VideoAEConfig
 from .network import VoxelEncoder, critic
-from .scoring import score_frames
-from .viewer import Viewer
+from .viewer import Viewer, score_frames
 
 
 class VideoAutoencoder(Viewer):
@@ -72,8 +71,7 @@ class VideoAutoencoder(Viewer):
         return Losses({SCENE: total, **others}, terms | others)
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
-        vgg = "" if protocol.name == VALIDATION else self.config.vgg
-        scores = score_frames(self._predictions(clips), clips, slice(1, None), vgg)
+        scores = score_frames(self._predictions(clips), clips, slice(1, None))
         places = torch.stack(
             [torch.stack([camera[:3, 3] for _, camera in self.scene.tracked([clip])]) for clip in clips]
         )

@@ -51,7 +51,7 @@ class View(Task):
     """Frames a second. By default the video's, or 25."""
 
     @classmethod
-    def size(cls, config: Any) -> Size:
+    def network_size(cls, config: Any) -> Size:
         return Size(config.scene.size, config.scene.size, config.scene.fit)
 
     def run(self, model: "Viewer", video: "Footage", follow: "Footage | None", cameras: "np.ndarray | None") -> Result:

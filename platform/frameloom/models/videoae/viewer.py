@@ -1,7 +1,7 @@
 """What a user does with a trained scene model. Pictures are uint8 H×W×3 of any size; results have the model's."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ...errors import UserError, suggest
-from ..contract import VideoModel
+from ...metrics.image import psnr, quantise, ssim
+from ..contract import Scores, VideoModel
 from ..layers.hub import pretrained
 from ..layers.vgg import VGG16
 from ..layers.voxels import pose_matrix
@@ -150,6 +151,18 @@ def _smoothed(tracked: Iterator[tuple[Tensor, Tensor]], reach: int) -> Iterator[
         yield frame, torch.linalg.solve(camera, torch.stack([*behind, *(other for _, other in ahead)]).mean(0))
         behind.append(ahead.popleft()[1])
         ahead.extend(islice(tracked, 1))
+
+
+def score_frames(made: Mapping[str, Tensor], clips: Tensor, scored: slice) -> dict[str, Scores]:
+    """`made` holds each predictor's frames at the `scored` places of the B×T×3×H×W clips, or one frame for all."""
+    truth, scores = clips[:, scored], {}
+    for name, frames in made.items():
+        whole = clips.clone()
+        whole[:, scored] = frames = quantise(frames)
+        curves = {"psnr": psnr(frames, truth), "ssim": ssim(frames, truth)}
+        means = {metric: values.mean(1) for metric, values in curves.items()}
+        scores[name] = Scores(means, curves if truth.shape[1] > 1 else {}, frames=whole, predicted=scored)
+    return scores
 
 
 def camera_path(name: str, frames: int, amount: float, pivot: float) -> np.ndarray:

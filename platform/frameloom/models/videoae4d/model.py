@@ -15,11 +15,9 @@ from torch import Tensor
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel, between_ends
 from ..spec import Protocol
-from ..videoae.config import VALIDATION
 from ..videoae.network import ANCHOR_EVERY
-from ..videoae.scoring import score_frames
 from ..videoae.task import AMOUNT, FRAMES
-from ..videoae.viewer import Viewer
+from ..videoae.viewer import Viewer, score_frames
 from .config import FLOW, PHASES, RECONSTRUCTION, VideoAE4DConfig
 from .losses import saliency, weighted_errors
 from .network import PlaneCorrection, PlaneFlow, VoxelCorrection, VoxelFlow
@@ -127,8 +125,8 @@ class VideoAutoencoder4D(Viewer):
         return self.correction(warped, flow) if self.config.model.rung >= 4 else warped
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
-        vgg, rebuild = "" if protocol.name == VALIDATION else self.config.vgg, protocol.name == RECONSTRUCTION
-        return score_frames(self._predictions(clips, rebuild), clips, slice(1, None if rebuild else -1), vgg)
+        rebuild = protocol.name == RECONSTRUCTION
+        return score_frames(self._predictions(clips, rebuild), clips, slice(1, None if rebuild else -1))
 
     def preview(self, clips: Tensor, draws: Draws) -> Mapping[str, Tensor]:
         made = self._predictions(clips, rebuild=False)
