@@ -125,3 +125,13 @@ def test_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FRAMES", 5)
     with pytest.raises(Unusable, match="too long"):
         count(encode(tmp_path / "a.mp4", numbered(6)))
+
+
+def test_an_flv_cut_within_a_tags_header(tmp_path):
+    """FFmpeg notices only a cut within a tag's data."""
+    data = (path := encode(tmp_path / "a.flv", scene(0, 10), H264)).read_bytes()
+    with av.open(path) as container:
+        start = [packet.pos for packet in container.demux() if packet.size][5]
+    path.write_bytes(data[: start + 6])
+    with pytest.raises(Unusable, match="truncated"):
+        count(path)
