@@ -15,6 +15,12 @@ def check(data: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(data) & 0xFFFFFFFF
 
 
+def is_clip(array: np.ndarray) -> bool:
+    """Whether it is uint8 T×H×W×3 or float T×joints×3, and not empty."""
+    is_video, is_skeleton = array.ndim == 4 and array.dtype == np.uint8, array.ndim == 3 and array.dtype.kind == "f"
+    return (is_video or is_skeleton) and array.shape[-1] == 3 and array.size > 0
+
+
 def codec_for(frame: np.ndarray, lossless: bool) -> str:
     if frame.ndim == 2:
         return "float32"

@@ -22,6 +22,7 @@ from ...media.reader import Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
 from ...media.video import resample
 from ..manifest import SPLITS
+from ..payloads import is_clip
 from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
 from .decoder import DecodeRequest
@@ -168,12 +169,11 @@ def read_array(path: Path) -> np.ndarray:
             array = np.lib.format.open_memmap(path, mode="r")  # never unpickles
         except (ValueError, EOFError, SyntaxError):
             raise Unusable(path, "truncated, or not a NumPy array of plain numbers") from None
-    is_skeleton, is_video = array.ndim == 3 and array.dtype.kind == "f", array.ndim == 4 and array.dtype == np.uint8
-    if not (is_skeleton or is_video) or array.shape[-1] != 3 or not array.size:
+    if not is_clip(array):
         raise Unusable(path, f"an array of {array.dtype} {array.shape}, not float T×joints×3 or uint8 T×H×W×3")
     check_length(path, 0, len(array))
     check_size(path, *array.shape[1:3])
-    return _finite(path, array) if is_skeleton else array
+    return _finite(path, array) if array.ndim == 3 else array
 
 
 def read_human36m(path: Path) -> np.ndarray:

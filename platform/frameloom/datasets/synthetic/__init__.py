@@ -13,6 +13,7 @@ from ..ingest.cameras import Camera
 from ..ingest.publish import publish
 from ..ingest.shards import EncodedSource, ShardWriter, TimedFrame, stage_samples, temporary_folder
 from ..manifest import SPLITS
+from ..payloads import is_clip
 from .moving import moving_digits, moving_shape
 
 __all__ = ["moving_digits", "moving_shape", "write_arrays"]
@@ -35,11 +36,7 @@ def write_arrays(
     with leased(os.fspath(url), "Wait for it to end.") as lease, temporary_folder() as folder:
         writer = ShardWriter(lease, folder)
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
-            is_video, is_skeleton = (
-                array.ndim == 4 and array.dtype == np.uint8,
-                array.ndim == 3 and array.dtype.kind == "f",
-            )
-            if not (is_video or is_skeleton) or array.shape[-1] != 3 or not array.size:
+            if not is_clip(array):
                 raise UserError(f"{name} is {array.dtype} {array.shape}, not uint8 T×H×W×3 or float32 T×joints×3.")
             if name in written:
                 raise UserError(f"Two arrays are called {name}.")
@@ -52,8 +49,9 @@ def write_arrays(
             source = stage_samples(
                 folder, frames, {"source": name}, rate=fps, lossless=lossless, cuts=False, marks=False
             )
-            source.digest, written[name] = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data), source
+            source.digest = xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).data)
             writer.add(source)
+            written[name] = source
         writer.finish()
         if not written:
             raise UserError("There are no arrays to write.")
