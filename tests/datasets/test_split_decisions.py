@@ -5,7 +5,7 @@ import hashlib
 import json
 import random
 
-from frameloom.datasets.ingest.shards import EncodedSource, SamplePlace
+from frameloom.datasets.manifest import EncodedSource, SamplePlace
 from frameloom.datasets.splits.assignment import SplitHistory, decide_splits
 from frameloom.datasets.splits.duplicates import MARK, STILL, WHOLE
 

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +22,7 @@ VERSION_DIGITS = 12
 LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS = "LATEST", "manifests", "shards", "index", "receipts"
 
 Kind = Literal["video", "skeleton"]
+Key = tuple[str, str]  # a source's name and digest
 
 # Where one frame, or one sample's JSON, lies in a shard. `check` is the low half of its XXH3-64.
 ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("check", "<u4")])
@@ -68,9 +69,60 @@ class SplitPart(NamedTuple):
     frames: int
 
 
+class SamplePlace(NamedTuple):
+    shard: int
+    """Which of its source's `shards`."""
+    entry: int
+    """Of its JSON. Its frames' entries follow."""
+    frames: int
+
+
+@dataclass(slots=True)
+class EncodedSource:
+    """One video or skeleton sequence, from its decoding until a version lists it."""
+
+    name: str
+    codec: str
+    size: tuple[int, int]
+    original_size: tuple[int, int]
+    fps: float
+    shots: int
+    marks: str = ""
+    """For finding its copies."""
+    camera_fault: str = ""
+    """Why the cameras that were found beside it are not stored."""
+    digest: str = ""
+    origin: str = ""
+    """Sources that share it were cut from one video."""
+    samples: Sequence[SamplePlace] = ()
+    """Empty until a `ShardWriter` has taken them."""
+    shards: Sequence[Shard] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.digest
+
+    @property
+    def frames(self) -> int:
+        return sum(sample.frames for sample in self.samples)
+
+    def to_json(self) -> dict[str, Any]:
+        """As a job's stored result holds it."""
+        inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault")
+        outer = {"name": self.name, "digest": self.digest, "origin": self.origin}
+        return outer | {"spooled": {name: getattr(self, name) for name in inner}}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "EncodedSource":
+        inner = fields["spooled"]
+        inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
+        inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]
+        return cls(fields["name"], digest=fields["digest"], origin=fields["origin"], shards=shards, **inner)
+
+
 @dataclass(slots=True)
 class SourceRecord:
-    """One video, frame folder or skeleton sequence."""
+    """One video, frame folder or skeleton sequence, as a version lists it."""
 
     source: str
     """Its path, relative to what was sharded."""

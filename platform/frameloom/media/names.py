@@ -1,4 +1,4 @@
-"""What a file's name says: whether it is a picture, and its place among a folder's frames."""
+"""What a file's name says: whether it is a video or a picture, and its place among a folder's frames."""
 
 import itertools
 import os
@@ -9,6 +9,11 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".avi", ".divx", ".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg",
+    ".m2v", ".vob", ".flv", ".f4v", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".dv", ".gif", ".apng", ".y4m",
+    ".mjpeg", ".mjpg", ".h264", ".264", ".h265", ".265", ".hevc", ".ivf", ".nut", ".rm", ".rmvb", ".m3u8", ".heic",
+}  # fmt: skip
 PICTURE_SUFFIXES = {
     ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pnm", ".tga", ".jp2",
 }  # fmt: skip

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ...media.limits import Unusable
-from ...media.names import PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, is_hidden, suffix
-from .inputs import SIDECARS, VIDEO_SUFFIXES, Reader, printable
+from ...media.names import PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, VIDEO_SUFFIXES, is_hidden, suffix
+from .inputs import SIDECARS, Reader, printable
 
 LARGEST_SIDECAR = 1 << 20
 _DAMAGE = (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile)

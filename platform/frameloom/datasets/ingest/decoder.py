@@ -16,7 +16,7 @@ from typing import Any
 
 from ...errors import UserError
 from ...media.limits import NotAVideo, Unusable
-from .shards import EncodedSource
+from ..manifest import EncodedSource
 
 STALL_SECONDS = 60  # without one new frame
 _QUIET_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"  # even during the imports

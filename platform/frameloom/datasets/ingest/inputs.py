@@ -21,6 +21,7 @@ from ...media.names import (
     PICTURE_FORMATS,
     PICTURE_SUFFIXES,
     UNSUPPORTED_SUFFIXES,
+    VIDEO_SUFFIXES,
     Unordered,
     in_order,
     is_hidden,
@@ -31,12 +32,7 @@ from ...storage.files import as_user_error, is_local, open_url
 from ..manifest import JOB_RESULTS, MANIFESTS, SHARDS
 from .recipe import Recipe
 
-VIDEO_SUFFIXES = {
-    ".mp4", ".m4v", ".mov", ".qt", ".mkv", ".webm", ".avi", ".divx", ".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg",
-    ".m2v", ".vob", ".flv", ".f4v", ".wmv", ".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".dv", ".gif", ".apng", ".y4m",
-    ".mjpeg", ".mjpg", ".h264", ".264", ".h265", ".265", ".hevc", ".ivf", ".nut", ".rm", ".rmvb", ".m3u8", ".heic",
-}  # fmt: skip
-# Never opened. A file with an ending in neither list is a video if its content is.
+# Never opened. A file with an ending in no list is a video if its content is.
 OTHER_SUFFIXES = {
     ".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".yaml", ".yml", ".html", ".pdf", ".log", ".ini", ".db",
     ".py", ".pyc", ".sh", ".ipynb", ".srt", ".vtt", ".ass", ".xmp", ".aae", ".thm", ".lrv", ".parquet", ".pkl", ".pt",

@@ -20,12 +20,12 @@ import xxhash
 from ...media.limits import NotAVideo, Unusable
 from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
 from ...storage.lease import Lease
-from ..manifest import FORMAT, JOB_RESULTS, Rejection, Shard
+from ..manifest import FORMAT, JOB_RESULTS, EncodedSource, Rejection, Shard
 from .archives import LARGEST_SIDECAR, UnpackedVideo, origin_of, read_sidecars, videos_in
 from .decoder import DecodeRequest, decode
 from .inputs import InputFiles, printable
 from .recipe import Recipe
-from .shards import EncodedSource, ShardWriter, temporary_folder
+from .shards import ShardWriter, temporary_folder
 
 # Raise it whenever the same files would be stored differently. What an earlier reader made is then read again.
 READER = 2

@@ -18,7 +18,18 @@ from ...storage.files import absolute_url, is_local, list_folder
 from ...storage.lease import Lease, leased
 from ...storage.retry import retrying
 from ..dataset import Dataset, open_dataset, sizes_in
-from ..manifest import INDEX, JOB_RESULTS, LATEST, MANIFESTS, SHARDS, Rejection, can_list, latest_version, split_version
+from ..manifest import (
+    INDEX,
+    JOB_RESULTS,
+    LATEST,
+    MANIFESTS,
+    SHARDS,
+    EncodedSource,
+    Rejection,
+    can_list,
+    latest_version,
+    split_version,
+)
 from ..splits.assignment import history_of
 from ..splits.rules import SplitRules
 from .decoder import end_idle_decoders
@@ -26,7 +37,6 @@ from .inputs import SIDECARS, InputFiles, Listing, find_inputs, list_source, pri
 from .job import READER, IngestJob, InputResult, JobResult, digest_of, load_results, run_job, save_result
 from .publish import publish
 from .recipe import Recipe
-from .shards import EncodedSource
 
 FILE_COST = 64 << 10  # bytes of video that take as long as one more input does
 LARGEST_JOB = 512 << 20

@@ -21,6 +21,7 @@ from ..manifest import (
     MANIFESTS,
     ROW,
     SPLITS,
+    EncodedSource,
     Manifest,
     Rejection,
     Shard,
@@ -30,7 +31,7 @@ from ..manifest import (
 )
 from ..splits.assignment import SplitHistory, decide_splits
 from ..splits.balance import Shares
-from .shards import EncodedSource, store_file, temporary_folder
+from .shards import store_file, temporary_folder
 
 # A row of the index, with its class.
 SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:6], *ROW.names)])  # type: ignore[index, misc]

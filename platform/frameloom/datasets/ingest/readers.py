@@ -21,13 +21,13 @@ from ...media.names import UNORDERED
 from ...media.reader import Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
 from ...media.video import resample
-from ..manifest import SPLITS
+from ..manifest import SPLITS, EncodedSource
 from ..payloads import is_clip
 from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
 from .decoder import DecodeRequest
 from .recipe import Recipe
-from .shards import EncodedSource, TimedFrame, stage_samples
+from .shards import TimedFrame, stage_samples
 
 _digit_pictures = functools.lru_cache(maxsize=2)(read_idx)
 HUMAN36M_RATE = 50

@@ -13,8 +13,7 @@ import struct
 import tarfile
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -25,7 +24,7 @@ from ...clips.cuts import mark_cuts, thumbnail
 from ...storage.files import as_user_error, atomic_write, is_local, open_url
 from ...storage.lease import Lease
 from .. import payloads
-from ..manifest import ENTRY, INDEX, SHARDS, Shard, Stored, size_if_there
+from ..manifest import ENTRY, INDEX, SHARDS, EncodedSource, SamplePlace, Shard, Stored, size_if_there
 from ..splits.duplicates import Fingerprint
 
 SHARD_BYTES = 128 << 20
@@ -34,8 +33,6 @@ SAMPLE_BYTES, FEWEST_FRAMES, MOST_FRAMES = 64 << 20, 64, 1024
 # The staged files: the tar's members, and their entries, before which each sample has its frames and bytes.
 MEMBERS, ENTRIES, _COUNTS = "members", "entries", struct.Struct("<QQ")
 
-Key = tuple[str, str]  # a source's name and digest
-
 
 class TimedFrame(NamedTuple):
     time: float
@@ -43,57 +40,6 @@ class TimedFrame(NamedTuple):
     """uint8 H×W×3, or a skeleton's float32 joints×3."""
     fields: Mapping[str, Any] = {}
     """More for the JSON, such as its camera."""
-
-
-class SamplePlace(NamedTuple):
-    shard: int
-    """Which of its source's `shards`."""
-    entry: int
-    """Of its JSON. Its frames' entries follow."""
-    frames: int
-
-
-@dataclass(slots=True)
-class EncodedSource:
-    """One video or skeleton sequence, from its decoding until a version lists it."""
-
-    name: str
-    codec: str
-    size: tuple[int, int]
-    original_size: tuple[int, int]
-    fps: float
-    shots: int
-    marks: str = ""
-    """For finding its copies."""
-    camera_fault: str = ""
-    """Why the cameras that were found beside it are not stored."""
-    digest: str = ""
-    origin: str = ""
-    """Sources that share it were cut from one video."""
-    samples: Sequence[SamplePlace] = ()
-    """Empty until a `ShardWriter` has taken them."""
-    shards: Sequence[Shard] = ()
-
-    @property
-    def key(self) -> Key:
-        return self.name, self.digest
-
-    @property
-    def frames(self) -> int:
-        return sum(sample.frames for sample in self.samples)
-
-    def to_json(self) -> dict[str, Any]:
-        """As a job's stored result holds it."""
-        inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault")
-        outer = {"name": self.name, "digest": self.digest, "origin": self.origin}
-        return outer | {"spooled": {name: getattr(self, name) for name in inner}}
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "EncodedSource":
-        inner = fields["spooled"]
-        inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
-        inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]
-        return cls(fields["name"], digest=fields["digest"], origin=fields["origin"], shards=shards, **inner)
 
 
 def stage_samples(

@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...media.names import suffix
+from ...media.names import VIDEO_SUFFIXES, suffix
 from ..dataset import Dataset
-from ..ingest.inputs import VIDEO_SUFFIXES
-from ..ingest.shards import EncodedSource, Key
-from ..manifest import Rejection, SourceRecord, SplitPart, overlaps
+from ..manifest import EncodedSource, Key, Rejection, SourceRecord, SplitPart, overlaps
 from .balance import USEFUL_FRAMES, Candidate, Link, Shares, Splits, assign_splits, components
 from .duplicates import STILL, near_duplicates, parse_marks
 

@@ -11,8 +11,8 @@ from ...storage.lease import leased
 from ..dataset import Dataset
 from ..ingest.cameras import Camera
 from ..ingest.publish import publish
-from ..ingest.shards import EncodedSource, ShardWriter, TimedFrame, stage_samples, temporary_folder
-from ..manifest import SPLITS
+from ..ingest.shards import ShardWriter, TimedFrame, stage_samples, temporary_folder
+from ..manifest import SPLITS, EncodedSource
 from ..payloads import is_clip
 from .moving import moving_digits, moving_shape
 
