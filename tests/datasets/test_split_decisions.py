@@ -5,7 +5,7 @@ import hashlib
 import json
 import random
 
-from frameloom.datasets.manifest import EncodedSource, SamplePlace
+from frameloom.datasets.manifest import SamplePlace, StoredSource
 from frameloom.datasets.splits.assignment import SplitHistory, decide_splits
 from frameloom.datasets.splits.duplicates import MARK, STILL, WHOLE
 
@@ -25,7 +25,7 @@ def video(draw, name, count):
 def decided(videos, removed, rules, earlier, inherited):
     def encoded(name, digest, marks, origin, shots):
         samples = [SamplePlace(0, 0, frames) for frames in shots]
-        return EncodedSource(name, "uint8", (8, 8), (8, 8), 25, len(shots), marks, "", digest, origin, samples)
+        return StoredSource(name, "uint8", (8, 8), (8, 8), 25, len(shots), marks, "", digest, origin, samples)
 
     history = SplitHistory(earlier, [encoded(*each) for each in removed], inherited)
     decision = decide_splits([encoded(*each) for each in videos], rules, history)

@@ -78,7 +78,7 @@ class SamplePlace(NamedTuple):
 
 
 @dataclass(slots=True)
-class EncodedSource:
+class StoredSource:
     """One video or skeleton sequence, from its decoding until a version lists it."""
 
     name: str
@@ -113,7 +113,7 @@ class EncodedSource:
         return outer | {"spooled": {name: getattr(self, name) for name in inner}}
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "EncodedSource":
+    def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "StoredSource":
         inner = fields["spooled"]
         inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
         inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]

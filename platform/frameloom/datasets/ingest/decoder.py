@@ -16,7 +16,7 @@ from typing import Any
 
 from ...errors import UserError
 from ...media.limits import NotAVideo, Unusable
-from ..manifest import EncodedSource
+from ..manifest import StoredSource
 
 STALL_SECONDS = 60  # without one new frame
 _QUIET_INTERRUPT = "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL)"  # even during the imports
@@ -39,7 +39,7 @@ class DecodeRequest:
 _idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
 
 
-def decode(request: DecodeRequest) -> EncodedSource:
+def decode(request: DecodeRequest) -> StoredSource:
     """Raises `Unusable`, whichever way a file fails. Only a reader's own refusal shows that the file is at fault."""
     name = request.about["source"]
     for _ in range(2):  # a death may come from outside, or from an earlier file
@@ -56,7 +56,7 @@ def decode(request: DecodeRequest) -> EncodedSource:
                 raise kind(name, reply["reason"], transient=reply["transient"])
             if "error" in reply:
                 raise UserError(reply["error"])
-            return EncodedSource.from_json(reply)
+            return StoredSource.from_json(reply)
         code = _end(child)
         if code == -signal.SIGALRM:
             raise Unusable(name, f"the decoder hung: no frame for {request.stall_seconds} seconds", transient=True)

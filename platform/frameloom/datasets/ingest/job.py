@@ -20,7 +20,7 @@ import xxhash
 from ...media.limits import NotAVideo, Unusable
 from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
 from ...storage.lease import Lease
-from ..manifest import FORMAT, JOB_RESULTS, EncodedSource, Rejection, Shard
+from ..manifest import FORMAT, JOB_RESULTS, Rejection, Shard, StoredSource
 from .archives import LARGEST_SIDECAR, UnpackedVideo, origin_of, read_sidecars, videos_in
 from .decoder import DecodeRequest, decode
 from .inputs import InputFiles, printable
@@ -46,7 +46,7 @@ class InputResult:
     name: str
     stamp: str
     digest: str = ""
-    sources: list[EncodedSource] = field(default_factory=list)
+    sources: list[StoredSource] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
     passing: list[str] = field(default_factory=list)
     """Those of the rejected whose fault is transient. While there are any, the input is tried again."""
@@ -76,7 +76,7 @@ class JobResult:
         fields = json.loads(gzip.decompress(data))
         shards = [Shard.from_json(shard) for shard in fields["shards"]]
         for each in fields["outcomes"]:
-            each["sources"] = [EncodedSource.from_json(source, shards) for source in each["sources"]]
+            each["sources"] = [StoredSource.from_json(source, shards) for source in each["sources"]]
             each["rejected"] = [Rejection(**rejection) for rejection in each["rejected"]]
         return cls(shards, [InputResult(**each) for each in fields["outcomes"]], fields.get("reader", 1))
 

@@ -24,8 +24,8 @@ from ..manifest import (
     LATEST,
     MANIFESTS,
     SHARDS,
-    EncodedSource,
     Rejection,
+    StoredSource,
     can_list,
     latest_version,
     split_version,
@@ -193,7 +193,7 @@ def _once_each(rejected: Sequence[Rejection]) -> list[Rejection]:
 
 
 def _check_nothing_is_lost(
-    before: Dataset, encoded: Sequence[EncodedSource], listing: Listing, results: Iterable[InputResult]
+    before: Dataset, encoded: Sequence[StoredSource], listing: Listing, results: Iterable[InputResult]
 ) -> None:
     """A video that could not be read has not left the source."""
     unread = {printable(path): "it cannot be looked at" for path, file in listing.files.items() if not file.stamp}
@@ -282,10 +282,10 @@ def _grouped(pending: Sequence[InputFiles], inputs: Sequence[InputFiles]) -> Ite
         yield tuple(group)
 
 
-def _of_one_kind(encoded: list[EncodedSource]) -> tuple[list[EncodedSource], list[Rejection]]:
+def _of_one_kind(encoded: list[StoredSource]) -> tuple[list[StoredSource], list[Rejection]]:
     """Videos, if there are any, or else the commonest skeleton; and the others."""
 
-    def kind(each: EncodedSource) -> str:
+    def kind(each: StoredSource) -> str:
         return f"skeletons of {each.size[0]} joints" if each.codec == "float32" else "videos"
 
     counts = Counter(map(kind, encoded))

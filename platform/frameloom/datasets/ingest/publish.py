@@ -21,12 +21,12 @@ from ..manifest import (
     MANIFESTS,
     ROW,
     SPLITS,
-    EncodedSource,
     Manifest,
     Rejection,
     Shard,
     SourceRecord,
     Stored,
+    StoredSource,
     version_of,
 )
 from ..splits.assignment import SplitHistory, decide_splits
@@ -39,7 +39,7 @@ SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:6], *ROW.names)])  #
 
 def publish(
     lease: Lease,
-    encoded: Iterable[EncodedSource],
+    encoded: Iterable[StoredSource],
     *,
     recipe: Mapping[str, Any],
     rules: Mapping[str, Shares] | None = None,
@@ -93,7 +93,7 @@ def store_manifest(lease: Lease, manifest: Manifest) -> Dataset:
 
 
 def _samples(
-    encoded: Sequence[EncodedSource], records: Sequence[SourceRecord], shards: Sequence[Shard]
+    encoded: Sequence[StoredSource], records: Sequence[SourceRecord], shards: Sequence[Shard]
 ) -> Iterator[tuple[int, ...]]:
     """A `SAMPLE` for each part of a sample that is in one split."""
     shard_numbers = {shard: number for number, shard in enumerate(shards)}

@@ -21,7 +21,7 @@ from ...media.names import UNORDERED
 from ...media.reader import Video, open_frames, open_strip, open_video
 from ...media.stills import Stills
 from ...media.video import resample
-from ..manifest import SPLITS, EncodedSource
+from ..manifest import SPLITS, StoredSource
 from ..payloads import is_clip
 from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
@@ -70,7 +70,7 @@ def serve() -> None:
         print(json.dumps(reply), file=replies, flush=True)
 
 
-def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> EncodedSource:
+def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> StoredSource:
     recipe = Recipe.model_validate(request.recipe)
 
     def watched(frames: Iterable[TimedFrame]) -> Iterator[TimedFrame]:

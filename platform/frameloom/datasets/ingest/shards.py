@@ -24,7 +24,7 @@ from ...clips.cuts import mark_cuts, thumbnail
 from ...storage.files import as_user_error, atomic_write, is_local, open_url
 from ...storage.lease import Lease
 from .. import payloads
-from ..manifest import ENTRY, INDEX, SHARDS, EncodedSource, SamplePlace, Shard, Stored, size_if_there
+from ..manifest import ENTRY, INDEX, SHARDS, SamplePlace, Shard, Stored, StoredSource, size_if_there
 from ..splits.duplicates import Fingerprint
 
 SHARD_BYTES = 128 << 20
@@ -51,7 +51,7 @@ def stage_samples(
     lossless: bool,
     cuts: bool,
     marks: bool,
-) -> EncodedSource:
+) -> StoredSource:
     """Writes tar members and their entries into `folder`. `about` names the source, and goes into the JSON."""
     rest = iter(frames)
     first = next(rest)
@@ -88,7 +88,7 @@ def stage_samples(
         finish()
     measured = (count - 1) / time if time > 0 else rate
     fps = round(rate if abs(measured - rate) < 0.02 * rate else measured, 3)
-    return EncodedSource(about["source"], codec, size, size, fps, shots=shot + 1, marks=fingerprint.finish())
+    return StoredSource(about["source"], codec, size, size, fps, shots=shot + 1, marks=fingerprint.finish())
 
 
 class _Sample:
@@ -189,7 +189,7 @@ class ShardWriter:
         self._shards: list[Shard] = []
         self._bytes = self._entries = self._samples = 0
 
-    def add(self, source: EncodedSource) -> None:
+    def add(self, source: StoredSource) -> None:
         """Takes the samples that were staged last, and tells `source` where they are."""
         places = []
         with (self._folder / MEMBERS).open("rb") as members, (self._folder / ENTRIES).open("rb") as entries:

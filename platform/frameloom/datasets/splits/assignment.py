@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...media.names import VIDEO_SUFFIXES, suffix
 from ..dataset import Dataset
-from ..manifest import EncodedSource, Key, Rejection, SourceRecord, SplitPart, overlaps
+from ..manifest import Key, Rejection, SourceRecord, SplitPart, StoredSource, overlaps
 from .balance import USEFUL_FRAMES, Candidate, Link, Shares, Splits, assign_splits, components
 from .duplicates import STILL, near_duplicates, parse_marks
 
@@ -18,7 +18,7 @@ class SplitHistory(NamedTuple):
     """What earlier versions decided."""
 
     assigned: Mapping[Key, Splits] = {}
-    removed: Sequence[EncodedSource] = ()
+    removed: Sequence[StoredSource] = ()
     """Sources that have left. They still claim their copies."""
     inherited: Mapping[Key, Splits] = {}
     """For each new source that takes the place of an old one, that one's splits."""
@@ -34,7 +34,7 @@ class SplitDecision(NamedTuple):
 
 
 def decide_splits(
-    sources: Sequence[EncodedSource], rules: Mapping[str, Shares] | None, history: SplitHistory
+    sources: Sequence[StoredSource], rules: Mapping[str, Shares] | None, history: SplitHistory
 ) -> SplitDecision:
     """`rules` gives each source's splits, with their shares of its time, where the user has chosen them."""
     everyone, present = [*sources, *history.removed], range(len(sources))
@@ -79,7 +79,7 @@ def decide_splits(
 
 
 def history_of(
-    before: Dataset, sources: Sequence[EncodedSource], known: Iterable[EncodedSource], root_name: str
+    before: Dataset, sources: Sequence[StoredSource], known: Iterable[StoredSource], root_name: str
 ) -> SplitHistory:
     """`known` is all that was ever encoded, oldest first. `root_name` is the name of the folder that is sharded."""
 
@@ -129,7 +129,7 @@ def _among(pool: Sequence[int], links: Iterable[Link]) -> list[Link]:
     return [(place[a], place[b]) for a, b in links if a in place and b in place]
 
 
-def _excerpts(sources: Sequence[EncodedSource], copies: Iterable[Link]) -> set[int]:
+def _excerpts(sources: Sequence[StoredSource], copies: Iterable[Link]) -> set[int]:
     """Those that are shorter than a copy. A video in which nothing moves has no moments to tell apart."""
     first_of = components(len(sources), _among(range(len(sources)), copies))
     longest = dict.fromkeys(first_of, 0)
@@ -139,14 +139,14 @@ def _excerpts(sources: Sequence[EncodedSource], copies: Iterable[Link]) -> set[i
     return {at for at in shorter if STILL not in parse_marks(sources[at].marks)["kind"]}
 
 
-def _candidate(source: EncodedSource, history: SplitHistory, present: bool, is_excerpt: bool) -> Candidate:
+def _candidate(source: StoredSource, history: SplitHistory, present: bool, is_excerpt: bool) -> Candidate:
     longest_run = max(sample.frames for sample in source.samples)
     splits, inherited = history.assigned.get(source.key), history.inherited.get(source.key)
     return Candidate(source.name, source.frames, longest_run, splits, present, inherited, is_excerpt)
 
 
 def _refusals(
-    everyone: Sequence[EncodedSource], refused: set[int], links: Sequence[Link], assigned: Mapping[int, Splits]
+    everyone: Sequence[StoredSource], refused: set[int], links: Sequence[Link], assigned: Mapping[int, Splits]
 ) -> list[Rejection]:
     twins = defaultdict(list)
     for at, other in (pair for link in links for pair in (link, link[::-1])):

@@ -12,7 +12,7 @@ from ..dataset import Dataset
 from ..ingest.cameras import Camera
 from ..ingest.publish import publish
 from ..ingest.shards import ShardWriter, TimedFrame, stage_samples, temporary_folder
-from ..manifest import SPLITS, EncodedSource
+from ..manifest import SPLITS, StoredSource
 from ..payloads import is_clip
 from .moving import moving_digits, moving_shape
 
@@ -32,7 +32,7 @@ def write_arrays(
 
     `splits` gives each name's split. Without it they are split about 80/10/10, and only exact copies are found.
     """
-    written: dict[str, EncodedSource] = {}
+    written: dict[str, StoredSource] = {}
     with leased(os.fspath(url), "Wait for it to end.") as lease, temporary_folder() as folder:
         writer = ShardWriter(lease, folder)
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
