@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from frameloom.cluster.request import Request
+from frameloom.cluster.request import RunRequest
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.synthetic import write_arrays
@@ -33,7 +33,7 @@ def test_one_clip_out_of_thirty_is_refused_with_flags_that_mend_it(cli, tmp_path
 
 def test_a_run_that_has_begun_goes_on_and_is_told(tmp_path, caplog):
     dataset = dataset_of(tmp_path, [9, 9, 9, 10])
-    Request("p2p-small", preset("p2p-small"), dataset.url, "old").check(dataset, fresh=False)
+    RunRequest("p2p-small", preset("p2p-small"), dataset.url, "old").check(dataset, fresh=False)
     assert "3 of 4 sources" in caplog.text
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frameloom.cluster.crew import Crew
+from frameloom.cluster.crew import WorkerRange
 from frameloom.cluster.placement import away_from_gpus, most_workers, plan
 from frameloom.cluster.runtime import Cluster, Machine
 from frameloom.errors import UserError
@@ -46,7 +46,7 @@ def test_gpus_that_an_autoscaler_may_add_count():
 
 
 def test_workers_are_a_number_or_a_range():
-    assert (Crew.parse("3"), Crew.parse(" 2 : 8 ")) == (Crew(3, 3, 1), Crew(2, 8, 2))
+    assert (WorkerRange.parse("3"), WorkerRange.parse(" 2 : 8 ")) == (WorkerRange(3, 3, 1), WorkerRange(2, 8, 2))
     for wrong in ("2-8", "8:2", ":4", "1.5", "two"):
         with pytest.raises(UserError, match="--workers"):
-            Crew.parse(wrong)
+            WorkerRange.parse(wrong)

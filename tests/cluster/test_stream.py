@@ -5,9 +5,9 @@ import pytest
 
 from frameloom.clips.spec import ClipSpec
 from frameloom.cluster import stream
-from frameloom.cluster.crew import Crew
+from frameloom.cluster.crew import WorkerRange
 from frameloom.cluster.placement import plan
-from frameloom.cluster.request import Request
+from frameloom.cluster.request import RunRequest
 from frameloom.cluster.stream import Stream
 from frameloom.cluster.train import train
 from frameloom.datasets.synthetic import write_arrays
@@ -56,7 +56,7 @@ def test_a_shard_that_goes_missing_is_named(cluster, tmp_path):
 
 def test_a_diverged_run_fails_and_registers_nothing(cluster, squares):
     with pytest.raises(Diverged):
-        train(Request("p2p-tiny", with_fields(preset("p2p-tiny"), {"lr": 1e12}), squares.url, "wild"))
+        train(RunRequest("p2p-tiny", with_fields(preset("p2p-tiny"), {"lr": 1e12}), squares.url, "wild"))
     client = connect()
     experiment = client.get_experiment_by_name("frameloom").experiment_id
     assert [run.info.status for run in client.search_runs([experiment], "run_name = 'wild'")] == ["FAILED"]
@@ -67,7 +67,9 @@ def test_a_diverged_run_fails_and_registers_nothing(cluster, squares):
 @pytest.mark.timeout(600)
 def test_1_2_and_4_ray_train_workers_meet_the_same_losses(cluster, squares):
     config = with_fields(preset("p2p-tiny"), {"steps": 6, "batch_size": 5})
-    runs = [train(Request("p2p-tiny", config, squares.url, f"team-{n}", workers=Crew(n, n, n))) for n in (1, 2, 4)]
+    runs = [
+        train(RunRequest("p2p-tiny", config, squares.url, f"team-{n}", workers=WorkerRange(n, n, n))) for n in (1, 2, 4)
+    ]
     curves = [[m.value for m in connect().get_metric_history(run.run_id, "loss/reconstruction")] for run in runs]
     assert len(curves[0]) == 6
     assert curves[1:] == [pytest.approx(curves[0], rel=1e-3)] * 2

@@ -106,7 +106,7 @@ def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
 
 
 def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
-    from ..cluster.request import Request
+    from ..cluster.request import RunRequest
     from ..cluster.train import train
     from ..fields import with_fields
     from ..models import catalog
@@ -116,7 +116,7 @@ def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
     name = "-".join(
         map(str, filter(None, ("demo", config.family, arguments.videos and dataset.version[:6], arguments.steps)))
     )
-    return train(Request(preset, config, dataset.pinned, name)).model
+    return train(RunRequest(preset, config, dataset.pinned, name)).model
 
 
 def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":

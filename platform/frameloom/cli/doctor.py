@@ -8,7 +8,7 @@ from .common import Json, emit, parse, table
 
 
 @dataclasses.dataclass(frozen=True)
-class Arguments:
+class DoctorOptions:
     """Check MLflow, and the versions, GPUs, disk and storage of every node in RAY_ADDRESS, or of this machine."""
 
     data: str | None = None
@@ -19,13 +19,13 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "doctor")
+    options = parse(DoctorOptions, argv, "doctor")
     from ..cluster.doctor import examine
 
-    findings = examine(arguments.storage or storage_root(), arguments.data)
+    findings = examine(options.storage or storage_root(), options.data)
     failed = sum(not finding.ok for finding in findings)
     rows = [[one.node, one.check, "ok" if one.ok else "FAILED", one.detail] for one in findings]
     result = {"ok": not failed, "checks": [dataclasses.asdict(finding) for finding in findings]}
-    emit(result, table(["node", "check", "", ""], rows), as_json=arguments.json)
+    emit(result, table(["node", "check", "", ""], rows), as_json=options.json)
     if failed:
         raise RunError(f"{failed} of {len(findings)} checks failed.")

@@ -12,14 +12,14 @@ from .settings import RunOptions, parse_run
 from .train import dry_run, request_of
 
 if TYPE_CHECKING:
-    from ..cluster.sweep.run import Swept
+    from ..cluster.sweep.run import SweepResult
     from ..models.spec import Objective
 
 MAX_TRIALS = 2000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(RunOptions):
+class SweepOptions(RunOptions):
     """Search a preset's loss weights and register the best trial's model. The same command again resumes."""
 
     trials: int = 16
@@ -33,7 +33,7 @@ class Options(RunOptions):
 
 
 def main(argv: list[str]) -> None:
-    options, settings = parse_run(Options, argv, "sweep")
+    options, settings = parse_run(SweepOptions, argv, "sweep")
     if not 1 <= options.trials <= MAX_TRIALS or (options.at_once is not None and options.at_once < 1):
         raise UserError(f"--trials must be from 1 to {MAX_TRIALS}, and --at-once at least 1.")
     from ..runs.search import describe_space, search_space
@@ -60,7 +60,7 @@ def main(argv: list[str]) -> None:
     emit(result, _text(swept, settings.config.objective()), as_json=options.json)
 
 
-def _text(swept: "Swept", objective: "Objective") -> list[str]:
+def _text(swept: "SweepResult", objective: "Objective") -> list[str]:
     def cell(value: Any) -> str:
         return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 

@@ -10,14 +10,14 @@ from .common import emit
 from .settings import RunOptions, Settings, parse_run
 
 if TYPE_CHECKING:
-    from ..cluster.request import Request
+    from ..cluster.request import RunRequest
     from ..datasets.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options(RunOptions):
+class TrainOptions(RunOptions):
     """Train a preset and register the model. The same command again resumes. With no arguments, trains the demo."""
 
     checkpoint_every: int | None = None
@@ -29,7 +29,7 @@ def main(argv: list[str]) -> None:
         from .demo import default_run
 
         argv = default_run() + argv
-    options, settings = parse_run(Options, argv, "train")
+    options, settings = parse_run(TrainOptions, argv, "train")
     if options.checkpoint_every is not None and options.checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
     request = request_of(options, settings)
@@ -43,13 +43,13 @@ def main(argv: list[str]) -> None:
     emit(dataclasses.asdict(trained), text, as_json=options.json)
 
 
-def request_of(options: RunOptions, settings: Settings) -> "Request":
-    from ..cluster.crew import Crew
-    from ..cluster.request import Request
+def request_of(options: RunOptions, settings: Settings) -> "RunRequest":
+    from ..cluster.crew import WorkerRange
+    from ..cluster.request import RunRequest
 
-    workers = None if options.workers is None else Crew.parse(options.workers)
+    workers = None if options.workers is None else WorkerRange.parse(options.workers)
     name = options.name or settings.preset
-    return Request(
+    return RunRequest(
         settings.preset,
         settings.config,
         options.data,
@@ -61,7 +61,7 @@ def request_of(options: RunOptions, settings: Settings) -> "Request":
     ).on_its_base()
 
 
-def dry_run(request: "Request", dataset: "Dataset", more: dict[str, Any], *, as_json: bool) -> None:
+def dry_run(request: "RunRequest", dataset: "Dataset", more: dict[str, Any], *, as_json: bool) -> None:
     from ..evaluation import left_out
     from ..training.timeline import timeline
 

@@ -13,21 +13,21 @@ from ray.util import placement_group, remove_placement_group
 from ..errors import RunError, UserError
 from ..storage.retry import wait_limit
 from .placement import Placement, most_workers
-from .runtime import survey
+from .runtime import current_cluster
 
 log = logging.getLogger(__name__)
 SECONDS_TO_RESERVE, SECONDS_BETWEEN_NOTICES, SECONDS_FOR_A_REPLACEMENT = 4, 30, 20
 
 
 @dataclass(frozen=True)
-class Crew:
-    least: int
-    most: int
-    floor: int
+class WorkerRange:
+    min: int
+    max: int
+    min_after_loss: int
     """The fewest to go on with, once workers have been lost and not replaced."""
 
     @classmethod
-    def parse(cls, text: str) -> "Crew":
+    def parse(cls, text: str) -> "WorkerRange":
         """`N` or `MIN:MAX`."""
         if not (parts := re.fullmatch(r"\s*(\d{1,6})\s*(?::\s*(\d{1,6})\s*)?", text)):
             raise UserError(f"--workers is a number or MIN:MAX, such as 2 or 2:8; not {text}.")
@@ -42,14 +42,14 @@ class Crew:
         Room is proved by a reservation, since Ray lists a dead node for a while. A pending one calls an autoscaler.
         """
         began = time.monotonic()
-        notice_at, most = began + SECONDS_TO_RESERVE, self.most
+        notice_at, most = began + SECONDS_TO_RESERVE, self.max
         while True:
             waited = time.monotonic() - began
-            least = self.floor if after_loss and waited > SECONDS_FOR_A_REPLACEMENT else self.least
+            least = self.min_after_loss if after_loss and waited > SECONDS_FOR_A_REPLACEMENT else self.min
             count = max(least, min(most, room(placement)))
             group = placement_group([placement.resources] * count)
             # With no fewer to try, it stays pending until the next notice.
-            while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == self.floor:
+            while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == self.min_after_loss:
                 if stop_wanted() or time.monotonic() >= notice_at:
                     break
             remove_placement_group(group)
@@ -57,7 +57,7 @@ class Crew:
                 return count
             if stop_wanted():
                 raise KeyboardInterrupt
-            most = count - 1 if count > least else self.most
+            most = count - 1 if count > least else self.max
             if waited > wait_limit():
                 raise RunError(f"No room came within {wait_limit():g} s for {_needs(placement, least)}.")
             if time.monotonic() >= notice_at and count == least:
@@ -69,7 +69,7 @@ def room(placement: Placement, running: int = 0) -> int:
     """The workers that would fit, counting those that are `running`."""
     free = ray.available_resources()
     spare = free.get("GPU", 0) if placement.gpus else (free.get("CPU", 0) - placement.data_task_cpus) / placement.cpus
-    return min(most_workers(survey(), placement.cpus), running + max(0, math.floor(spare)))
+    return min(most_workers(current_cluster(), placement.cpus), running + max(0, math.floor(spare)))
 
 
 def _needs(placement: Placement, count: int) -> str:

@@ -14,7 +14,7 @@ from ..training.timeline import Event
 Message = Event | PlacementGroup
 
 
-class Mailbox:
+class EventQueue:
     def __init__(self) -> None:
         self._messages: list[Message] = []
         self._stop_wanted = False
@@ -25,11 +25,11 @@ class Mailbox:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         return ray.remote(cls).options(num_cpus=0, scheduling_strategy=here).remote()
 
-    def post(self, message: Message) -> bool:
+    def put(self, message: Message) -> bool:
         self._messages.append(message)
         return self._stop_wanted
 
-    def collect(self, stop_wanted: bool) -> list[Message]:
+    def drain(self, stop_wanted: bool) -> list[Message]:
         self._stop_wanted = stop_wanted
         messages, self._messages = self._messages, []
         return messages

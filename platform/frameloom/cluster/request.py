@@ -16,7 +16,7 @@ from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..provenance import code_version
 from ..storage.files import is_local
 from ..tracking.connection import is_on_this_machine
-from .crew import Crew
+from .crew import WorkerRange
 from .runtime import Cluster
 
 if TYPE_CHECKING:
@@ -26,17 +26,17 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     preset: str
     config: TrainConfig
     data: str
     name: str
-    workers: Crew | None = None
+    workers: WorkerRange | None = None
     init_from: str | None = None
     storage: str | None = None
     compiled: bool = False
 
-    def on_its_base(self) -> "Request":
+    def on_its_base(self) -> "RunRequest":
         """With the settings that follow from --init-from, for a model that is built on another."""
         if not self.config.needs_base:
             return self
@@ -58,16 +58,16 @@ class Request:
         threads()  # so that a mistyped FRAMELOOM_THREADS is told now
         if self.config.steps < len(stages):
             raise UserError(f"{self.preset} has {len(stages)} stages, so it needs at least that many --steps.")
-        if self.workers is not None and not 1 <= self.workers.least <= self.smallest_batch:
+        if self.workers is not None and not 1 <= self.workers.min <= self.smallest_batch:
             raise UserError(
-                f"{self.workers.least} workers cannot share a batch of {self.smallest_batch} clips: "
+                f"{self.workers.min} workers cannot share a batch of {self.smallest_batch} clips: "
                 f"--workers must be from 1 to {self.smallest_batch}."
             )
 
-    def crew(self, cluster: Cluster) -> Crew:
+    def worker_range(self, cluster: Cluster) -> WorkerRange:
         """By default every GPU that is there now, or one worker."""
-        asked = self.workers or Crew(1, max(1, cluster.gpus), 1)
-        return replace(asked, most=min(asked.most, self.smallest_batch))
+        asked = self.workers or WorkerRange(1, max(1, cluster.gpus), 1)
+        return replace(asked, max=min(asked.max, self.smallest_batch))
 
     @property
     def smallest_batch(self) -> int:

@@ -35,7 +35,7 @@ QUIET = {
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
 }
 # Each time that one of Ray's processes wakes, it holds up a step that uses every core. Nothing reads their reports.
-RESTFUL = {
+FEWER_WAKEUPS = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "raylet_report_resources_period_milliseconds": 500,
@@ -77,7 +77,7 @@ class Cluster:
         return Cluster((*self.nodes, *[Machine(4, 1, 2**34)] * self.spare_gpus))
 
 
-def survey() -> Cluster:
+def current_cluster() -> Cluster:
     nodes = [(node["Resources"], node["NodeID"]) for node in ray.nodes() if node["Alive"]]
     machines = tuple(Machine(r.get("CPU", 0), int(r.get("GPU", 0)), r.get("memory", 0), id_) for r, id_ in nodes)
     # Ray tells a driver nothing of its autoscaler's limits.
@@ -102,7 +102,7 @@ def connect() -> Iterator[Cluster]:
             # Ray prints its notices to stdout, which is for a command's result alone.
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
             stack.enter_context(_embedded() if address == "local" else _joined(address))
-        yield survey()
+        yield current_cluster()
 
 
 def quiet_data() -> None:
@@ -157,7 +157,7 @@ def _embedded() -> Iterator[None]:
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 _temp_dir=folder,
-                _system_config=RESTFUL,
+                _system_config=FEWER_WAKEUPS,
             )
         yield
     finally:

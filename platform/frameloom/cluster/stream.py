@@ -27,7 +27,7 @@ from ..datasets.loader import Clips
 from ..errors import UserError
 from ..models.spec import Stage
 from .placement import MAX_DATA_TASKS, Placement, away_from_gpus
-from .runtime import quiet_data, survey
+from .runtime import current_cluster, quiet_data
 
 BYTES_PER_TASK = 32 * 2**20
 MAX_STEPS_PER_TASK = 64
@@ -72,7 +72,7 @@ class Stream:
             override_num_blocks=len(tasks),
             num_cpus=self.placement.data_task_cpus,
             compute=ray.data.TaskPoolStrategy(size=min(at_once, len(tasks))),  # or Ray warns
-            **away_from_gpus(survey()),
+            **away_from_gpus(current_cluster()),
         )
         context = pipeline.context
         context.execution_options.preserve_order = True

@@ -10,23 +10,23 @@ from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..runs.publish import publish
-from ..runs.record import Record, folder_of, read_record, stop_requests, version_in_use, working_on, write_record
+from ..runs.record import RunRecord, folder_of, read_record, stop_requests, version_in_use, working_on, write_record
 from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import Event
-from .crew import Crew
-from .job import Job
+from .crew import WorkerRange
+from .job import TrainingJob
 from .placement import most_workers, plan
-from .request import Request, require_shared
+from .request import RunRequest, require_shared
 from .runtime import connect
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainResult:
     model: str
     run_id: str
     step: int
@@ -36,7 +36,7 @@ class Trained:
     """The last value of each metric that the run logged."""
 
 
-def check(request: Request, dataset: Dataset) -> tuple[Dataset, Record | None, int]:
+def check(request: RunRequest, dataset: Dataset) -> tuple[Dataset, RunRecord | None, int]:
     """Refuses what cannot start or resume, and changes nothing. Gives the run's data, record and newest step."""
     folder = folder_of("runs", request.name, request.storage)
     saved, record = Checkpoints(folder).newest_step(), read_record(folder)
@@ -52,7 +52,7 @@ def check(request: Request, dataset: Dataset) -> tuple[Dataset, Record | None, i
     return dataset, record, saved
 
 
-def train(request: Request, checkpoint_every: int | None = None) -> Trained:
+def train(request: RunRequest, checkpoint_every: int | None = None) -> TrainResult:
     folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
     dataset = open_dataset(request.data)
     with working_on(folder, dataset) as lease:
@@ -70,22 +70,22 @@ def train(request: Request, checkpoint_every: int | None = None) -> Trained:
             metrics = run.metrics()
         except connection.ServerUnavailable as error:
             raise RunError(f"{error} The run is finished and saved. The same command registers it.") from None
-        return Trained(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
+        return TrainResult(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 
 
 def _run(
-    request: Request, dataset: Dataset, lease: Lease, run: Run, checkpoint_every: int | None, *, fresh: bool
+    request: RunRequest, dataset: Dataset, lease: Lease, run: Run, checkpoint_every: int | None, *, fresh: bool
 ) -> int:
     base, base_tag = request.base() if fresh else (None, {})
     with connect() as cluster:
         require_shared(cluster, dataset, lease.url)
-        crew = request.crew(cluster)
-        job = Job(
+        workers = request.worker_range(cluster)
+        job = TrainingJob(
             request.config,
             dataset.pinned,
             lease.url,
             lease,
-            plan(cluster, max(crew.least, min(crew.most, most_workers(cluster.grown())))),
+            plan(cluster, max(workers.min, min(workers.max, most_workers(cluster.grown())))),
             _validation_steps(request, dataset),
             checkpoint_every,
             None if base is None else ray.put(base),
@@ -97,12 +97,12 @@ def _run(
             request.tags(dataset) | base_tag | {"steps": request.config.steps},
         )
         with run.ended_by_errors():
-            write_record(lease, Record(request.settings(dataset), dataset.url, run.id))
+            write_record(lease, RunRecord(request.settings(dataset), dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())
-            return _follow(request, job, crew, run)
+            return _follow(request, job, workers, run)
 
 
-def _validation_steps(request: Request, dataset: Dataset) -> frozenset[int] | None:
+def _validation_steps(request: RunRequest, dataset: Dataset) -> frozenset[int] | None:
     try:
         dataset.clips(request.config.validation().clips, "val")
     except UserError as error:
@@ -112,18 +112,18 @@ def _validation_steps(request: Request, dataset: Dataset) -> frozenset[int] | No
     return frozenset(range(every, request.config.steps, every))
 
 
-def _follow(request: Request, job: Job, crew: Crew, run: Run) -> int:
+def _follow(request: RunRequest, job: TrainingJob, workers: WorkerRange, run: Run) -> int:
     """Runs the job, showing and logging what it reports. Returns the step that it started from."""
     from .workers import run_on_workers
 
-    def gathered(count: int) -> None:
-        team = f"{count} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (count > 1)}"
-        log.info("Training %s as %s on %s, with %s.", request.preset, request.name, job.dataset, team)
+    def on_start(count: int) -> None:
+        started = f"{count} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (count > 1)}"
+        log.info("Training %s as %s on %s, with %s.", request.preset, request.name, job.dataset, started)
         run.note({"workers": count})
 
     first, step, note = None, 0, ""
     with stop_requests() as stop_wanted, Progress("step", job.config.steps) as progress:
-        for event in run_on_workers(job, crew, stop_wanted, gathered=gathered):
+        for event in run_on_workers(job, workers, stop_wanted, on_start=on_start):
             run.add(event)
             if event.warning:
                 log.warning(event.warning)

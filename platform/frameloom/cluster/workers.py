@@ -24,17 +24,17 @@ from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
 from ..training.timeline import Event
-from .crew import Crew, room
-from .job import Job
-from .mailbox import Mailbox, Message
+from .crew import WorkerRange, room
+from .job import TrainingJob
+from .mailbox import EventQueue, Message
 from .process_group import Rendezvous
-from .runtime import ray_storage, survey
+from .runtime import current_cluster, ray_storage
 from .stream import Stream
 
 log = logging.getLogger(__name__)
 MAX_RESTARTS = 3
 SECONDS_TO_GIVE_BACK = 2
-"""Until Ray reports the last team's resources as free."""
+"""Until Ray reports the last group's resources as free."""
 SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0.5, 15, 45
 
 
@@ -47,27 +47,27 @@ class _Trainer(TorchTrainer):
 
 
 def run_on_workers(
-    job: Job,
-    crew: Crew,
+    job: TrainingJob,
+    workers: WorkerRange,
     stop_wanted: Callable[[], bool] = lambda: False,
-    reserved: Callable[[PlacementGroup], None] = lambda group: None,
-    gathered: Callable[[int], None] = lambda count: None,
+    on_reservation: Callable[[PlacementGroup], None] = lambda group: None,
+    on_start: Callable[[int], None] = lambda count: None,
 ) -> Generator[Event, None, None]:
-    """The job's events. When workers die, or more become free, a new team goes on from the last checkpoint.
+    """The job's events. When workers die, or more become free, a new group goes on from the last checkpoint.
 
-    Errors are not retried. `reserved` is told of the workers' reservation, which outlives this process if it is killed,
-    and `gathered` of each team's size.
+    Errors are not retried. `on_reservation` is told of the workers' reservation, which outlives this process if it is killed,
+    and `on_start` of each group's size.
     """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     restarts, furthest, after_loss = 0, 0, False
     while True:
-        gathered(count := crew.gather(job.placement, stop_wanted, after_loss=after_loss))
-        growth = _Growth(job, count, crew)
+        on_start(count := workers.gather(job.placement, stop_wanted, after_loss=after_loss))
+        growth = _Growth(job, count, workers)
         try:
             with contextlib.closing(growth), contextlib.closing(_attempt(job, count, stop_wanted, growth)) as messages:
                 for message in messages:
                     if isinstance(message, PlacementGroup):
-                        reserved(message)
+                        on_reservation(message)
                         continue
                     if message.step > furthest:
                         restarts, furthest = 0, message.step
@@ -85,14 +85,14 @@ def run_on_workers(
 
 
 class _Growth:
-    """Whether more workers would fit. It must hold twice in a row, since a new team costs half a minute.
+    """Whether more workers would fit. It must hold twice in a row, since a new group costs half a minute.
 
     It asks an autoscaler for each missing GPU with a pending placement group: Ray Data and Ray Train overwrite what
     `request_resources` asks for. These groups hold no CPU, so they cannot keep data from being read.
     """
 
-    def __init__(self, job: Job, count: int, crew: Crew) -> None:
-        self._placement, self._count, self._missing = job.placement, count, crew.most - count
+    def __init__(self, job: TrainingJob, count: int, workers: WorkerRange) -> None:
+        self._placement, self._count, self._missing = job.placement, count, workers.max - count
         self._next, self._seen = 0.0, 0
         self._groups: list[PlacementGroup] = []
 
@@ -104,7 +104,7 @@ class _Growth:
         """Call it only once the workers run, or its groups could take their GPUs."""
         if self._missing and not self.is_due and time.monotonic() > self._next:
             self._next = time.monotonic() + SECONDS_BETWEEN_SURVEYS
-            wanted = min(self._missing, survey().spare_gpus)
+            wanted = min(self._missing, current_cluster().spare_gpus)
             self._groups += [ray.util.placement_group([{"GPU": 1}]) for _ in range(wanted - len(self._groups))]
             placed = sum(ray.util.placement_group_table(group)["state"] == "CREATED" for group in self._groups)
             self._seen = self._seen + 1 if room(self._placement, self._count + placed) > self._count else 0
@@ -138,11 +138,13 @@ def _is_loss(failure: Exception) -> bool:
     return isinstance(failure, RayError) and not isinstance(failure, RayTaskError)
 
 
-def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Growth) -> Generator[Message, None, None]:
-    mailbox, placement = Mailbox.start(), job.placement
+def _attempt(
+    job: TrainingJob, count: int, stop_wanted: Callable[[], bool], growth: _Growth
+) -> Generator[Message, None, None]:
+    queue, placement = EventQueue.start(), job.placement
     with ray_storage(job.lease.scratch(), multi_node=placement.multi_node) as (path, filesystem):
         trainer = _Trainer(
-            lambda: _work(job, mailbox),
+            lambda: _work(job, queue),
             torch_config=Rendezvous(multi_node=placement.multi_node, wants_gpu=bool(placement.gpus)),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=count, use_gpu=bool(placement.gpus), resources_per_worker=placement.resources
@@ -156,7 +158,7 @@ def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Gro
         try:
             while True:
                 ended = fitted.done()
-                for message in ray.get(mailbox.collect.remote(stop_wanted() or (heard and growth.check()))):
+                for message in ray.get(queue.drain.remote(stop_wanted() or (heard and growth.check()))):
                     heard = True
                     yield message
                 if ended:
@@ -168,7 +170,7 @@ def _attempt(job: Job, count: int, stop_wanted: Callable[[], bool], growth: _Gro
                     log.info("Waiting for the workers to start.")
                 wait([fitted], SECONDS_BETWEEN_POLLS)
         except GeneratorExit:
-            mailbox.collect.remote(True)
+            queue.drain.remote(True)
             fitted.exception()  # waits until Ray Train has given the workers' reservation back
             raise
         fitted.result()
@@ -189,10 +191,10 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
     return result
 
 
-def _work(job: Job, mailbox: Any) -> None:
+def _work(job: TrainingJob, queue: Any) -> None:
     stopping = threading.Event()
     if ray.train.get_context().get_world_rank() == 0:
-        mailbox.post.remote(ray.util.get_current_placement_group())
+        queue.put.remote(ray.util.get_current_placement_group())
     for event in job.run(stopping.is_set):
-        if ray.get(mailbox.post.remote(event)):
+        if ray.get(queue.put.remote(event)):
             stopping.set()

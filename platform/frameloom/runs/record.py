@@ -25,7 +25,7 @@ SECONDS_BETWEEN_PROBES, SLOW_SECONDS = 3, 1.5
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     settings: dict[str, Any]
     """By dotted name: all that must stay the same, the dataset's version among it."""
     dataset_url: str
@@ -47,7 +47,7 @@ def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
         yield lease
 
 
-def read_record(folder: str) -> Record | None:
+def read_record(folder: str) -> RunRecord | None:
     if (data := read_if_there(f"{folder}/record.json")) is None:
         return None
     try:
@@ -56,14 +56,14 @@ def read_record(folder: str) -> Record | None:
         raise UserError(f"{folder}/record.json is damaged. Use another --name to start again.") from None
     if (found := stored.pop("format")) > FORMAT:
         raise UserError(f"{folder} has run format {found}; this Frameloom reads up to {FORMAT}.")
-    return Record(**stored)
+    return RunRecord(**stored)
 
 
-def write_record(lease: Lease, record: Record) -> None:
+def write_record(lease: Lease, record: RunRecord) -> None:
     lease.write(f"{lease.url}/record.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
 
 
-def version_in_use(asked: Dataset, data: str, record: Record) -> Dataset:
+def version_in_use(asked: Dataset, data: str, record: RunRecord) -> Dataset:
     """A run stays on the version that it began with, unless `data` names another one outright."""
     began_with = record.settings["dataset"]
     if asked.version == began_with or split_version(data)[1] or began_with not in versions(asked.url):

@@ -6,12 +6,12 @@ from dataclasses import asdict, replace
 from ...errors import UserError
 from ...fields import with_fields
 from ...models.spec import TrainConfig
-from ...runs.record import Record, write_record
+from ...runs.record import RunRecord, write_record
 from ...runs.search import Space, Status, Trial, best_of, propose, quarters_done
 from ...storage.lease import Lease
 from ...tracking.runs import Run
 from ...training.timeline import Event
-from ..request import Request
+from ..request import RunRequest
 
 log = logging.getLogger(__name__)
 RUN_STATUS = {
@@ -24,7 +24,9 @@ RUN_STATUS = {
 
 
 class Ledger:
-    def __init__(self, request: Request, space: Space, lease: Lease, record: Record, parent: Run, wanted: int) -> None:
+    def __init__(
+        self, request: RunRequest, space: Space, lease: Lease, record: RunRecord, parent: Run, wanted: int
+    ) -> None:
         self.request, self.space, self.lease, self.wanted = request, space, lease, wanted
         self._record, self._parent = record, parent
         self._runs: dict[int, Run] = {}

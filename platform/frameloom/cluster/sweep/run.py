@@ -10,15 +10,15 @@ from ...config import home
 from ...datasets.dataset import Dataset, open_dataset
 from ...errors import RunError, Stopped, UserError
 from ...runs.publish import publish
-from ...runs.record import Record, folder_of, read_record, stop_requests, version_in_use, working_on
+from ...runs.record import RunRecord, folder_of, read_record, stop_requests, version_in_use, working_on
 from ...runs.search import Space, Trial, describe_space, quarter_steps
 from ...storage.files import as_user_error, open_url, write_whole
 from ...storage.retry import wait_limit
 from ...tracking import connection, registry
 from ...tracking.runs import Run
-from ..job import Job
+from ..job import TrainingJob
 from ..placement import most_workers, plan
-from ..request import Request, require_shared
+from ..request import RunRequest, require_shared
 from ..runtime import connect
 from .ledger import Ledger
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepResult:
     model: str
     run_id: str
     best: Trial
@@ -36,9 +36,9 @@ class Swept:
     """The share of all the trials' steps that pruning left out."""
 
 
-def check(request: Request, space: Space, dataset: Dataset) -> tuple[Dataset, Record]:
+def check(request: RunRequest, space: Space, dataset: Dataset) -> tuple[Dataset, RunRecord]:
     """Refuses what cannot start or resume, and changes nothing. Gives the sweep's data and record."""
-    if request.workers and request.workers.least != request.workers.most:
+    if request.workers and request.workers.min != request.workers.max:
         raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
     searched = {f"search.{name}": values for name, values in describe_space(space).items()}
     if record := read_record(folder_of("sweeps", request.name, request.storage)):
@@ -49,10 +49,10 @@ def check(request: Request, space: Space, dataset: Dataset) -> tuple[Dataset, Re
         dataset.clips(request.config.validation().clips, "val")
     except UserError as error:
         raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
-    return dataset, record or Record(request.settings(dataset) | searched, dataset.url)
+    return dataset, record or RunRecord(request.settings(dataset) | searched, dataset.url)
 
 
-def sweep(request: Request, space: Space, num_trials: int, at_once: int | None = None) -> Swept:
+def sweep(request: RunRequest, space: Space, num_trials: int, at_once: int | None = None) -> SweepResult:
     folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
     with working_on(folder, dataset) as lease:
         dataset, record = check(request, space, dataset)
@@ -72,10 +72,10 @@ def sweep(request: Request, space: Space, num_trials: int, at_once: int | None =
         return swept
 
 
-def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_once: int | None) -> None:
+def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: RunRecord, at_once: int | None) -> None:
     from .tuner import TRIAL_DRIVER_CPUS, run_trials
 
-    request, workers = ledger.request, ledger.request.workers.least if ledger.request.workers else 1
+    request, workers = ledger.request, ledger.request.workers.min if ledger.request.workers else 1
     # `latest` may have moved since the sweep began, and all its trials must start alike.
     began_from = parent.tags().get("base") if parent.id else None
     base, base_tag = replace(request, init_from=began_from or request.init_from).base()
@@ -87,10 +87,10 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
         placement = plan(cluster, at_once * workers, other_cpus=at_once * TRIAL_DRIVER_CPUS * (workers > 1))
         base_ref = None if base is None else ray.put(base)
 
-        def job_of(trial: Trial) -> Job:
+        def job_of(trial: Trial) -> TrainingJob:
             config = ledger.config_of(trial)
             steps = frozenset(quarter_steps(config.steps))
-            return Job(
+            return TrainingJob(
                 config,
                 dataset.pinned,
                 ledger.folder_of(trial),
@@ -112,7 +112,7 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: Record, at_on
         raise Stopped(f"Stopped with {ledger.left} trials to go. The same command resumes.")
 
 
-def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
+def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> SweepResult:
     from ...runs.plots import plots
 
     request, best = ledger.request, ledger.best
@@ -138,4 +138,4 @@ def _conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> Swept:
 
     scored = [trial for trial in ledger.trials if trial.score is not None]
     saved = 1 - sum(trial.step for trial in scored) / sum(ledger.config_of(trial).steps for trial in scored)
-    return Swept(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)
+    return SweepResult(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)

@@ -10,14 +10,14 @@ from ray import tune
 from ...errors import Diverged, UserError
 from ...runs.search import quarters_done
 from ...training.timeline import Event
-from ..crew import Crew
-from ..job import Job
+from ..crew import WorkerRange
+from ..job import TrainingJob
 
 SECONDS_BETWEEN_RESULTS = 3
 
 
 @dataclass
-class Outcome:
+class TrialProgress:
     """What a trial did since its last result. An object, which Tune passes on without taking it apart."""
 
     events: list[Event]
@@ -27,7 +27,7 @@ class Outcome:
 
 class Trainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
-        self._job: Job = config["job"]
+        self._job: TrainingJob = config["job"]
         self._reservation: Any = None
         self._began_at: int | None = None
         self._events = self._job.run() if config["workers"] == 1 else self._on_workers(config["workers"])
@@ -36,7 +36,9 @@ class Trainable(tune.Trainable):
         from ..workers import run_on_workers
 
         yield from run_on_workers(
-            self._job, Crew(workers, workers, 1), reserved=lambda group: setattr(self, "_reservation", group)
+            self._job,
+            WorkerRange(workers, workers, 1),
+            on_reservation=lambda group: setattr(self, "_reservation", group),
         )
 
     def step(self) -> dict[str, Any]:
@@ -59,7 +61,7 @@ class Trainable(tune.Trainable):
                     break
         except (Diverged, UserError) as caught:
             error = caught
-        return result | {"outcome": Outcome(events, error, self._reservation)}
+        return result | {"progress": TrialProgress(events, error, self._reservation)}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

@@ -17,7 +17,7 @@ from ray.tune.search import Searcher
 from ...errors import UserError
 from ...progress import Progress
 from ...runs.search import QUARTERS, Trial, can_prune
-from ..job import Job
+from ..job import TrainingJob
 from ..placement import Placement
 from ..runtime import ray_storage
 from .ledger import Ledger
@@ -35,7 +35,7 @@ SETTINGS = {
 
 def run_trials(
     ledger: Ledger,
-    job_of: Callable[[Trial], Job],
+    job_of: Callable[[Trial], TrainingJob],
     placement: Placement,
     workers: int,
     at_once: int,
@@ -139,7 +139,7 @@ class _Listener(_Unsaved, tune.Callback):
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
         own, now = self._ledger.trials[trial.config["number"]], time.monotonic()
-        self._ledger.report(own, result["outcome"].events, now - self._heard[own.number])
+        self._ledger.report(own, result["progress"].events, now - self._heard[own.number])
         self._heard[own.number] = now
         running = "  ".join(
             f"#{one.number} at step {one.step}" for one in self._ledger.trials if one.status == "running"
@@ -147,7 +147,7 @@ class _Listener(_Unsaved, tune.Callback):
         self._progress.update(sum(one.ended for one in self._ledger.trials), running)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        own, error = self._ledger.trials[trial.config["number"]], trial.last_result["outcome"].error
+        own, error = self._ledger.trials[trial.config["number"]], trial.last_result["progress"].error
         if isinstance(error, UserError):
             self.mistake = error
         elif error:
@@ -157,7 +157,7 @@ class _Listener(_Unsaved, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         # A trial that was killed could not give its workers' reservation back.
-        if (outcome := trial.last_result.get("outcome")) and outcome.reservation:
+        if (outcome := trial.last_result.get("progress")) and outcome.reservation:
             ray.util.remove_placement_group(outcome.reservation)
         error = trial.get_pickled_error()
         cause = getattr(error, "cause", None)
