@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from frameloom.cluster.request import RunRequest
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.synthetic import write_arrays
 from frameloom.evaluation.left_out import trained_on
 from frameloom.media.writer import write_clip
 from frameloom.models.catalog import preset
+from frameloom.runs.request import RunRequest
 from support.commands import FRAMELOOM, clean_environment, run_json
 
 

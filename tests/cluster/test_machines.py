@@ -23,7 +23,7 @@ sys.exit(main())
 """
 BESIDE_AN_ACCELERATOR = """
 import sys, torch
-from frameloom.cluster.process_group import Rendezvous, _join
+from frameloom.cluster.workers import Rendezvous, _join
 
 torch._C._get_accelerator = lambda: torch.device("mps")
 _join(sys.argv[1], 0, 1, Rendezvous())

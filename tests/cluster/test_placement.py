@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frameloom.cluster.crew import WorkerRange
 from frameloom.cluster.placement import away_from_gpus, most_workers, plan
 from frameloom.cluster.runtime import Cluster, Machine
 from frameloom.errors import UserError
+from frameloom.runs.request import WorkerRange
 
 MEMORY = 64 * 2**30
 

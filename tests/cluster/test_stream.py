@@ -5,9 +5,7 @@ import pytest
 
 from frameloom.clips.spec import ClipSpec
 from frameloom.cluster import stream
-from frameloom.cluster.crew import WorkerRange
 from frameloom.cluster.placement import plan
-from frameloom.cluster.request import RunRequest
 from frameloom.cluster.stream import Stream
 from frameloom.cluster.train import train
 from frameloom.datasets.synthetic import write_arrays
@@ -15,6 +13,7 @@ from frameloom.errors import Diverged, UserError
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.spec import Stage
+from frameloom.runs.request import RunRequest, WorkerRange
 from frameloom.tracking.connection import connect
 from frameloom.training.timeline import rows_of
 from support.commands import gliding_squares

@@ -8,7 +8,7 @@ import ray
 from mlflow import MlflowClient
 
 from frameloom.cli.main import main
-from frameloom.cluster.sweep import ledger
+from frameloom.runs import ledger
 from frameloom.runs.record import read_record
 from frameloom.tracking.connection import connect
 from services import wait_until

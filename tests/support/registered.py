@@ -1,7 +1,7 @@
 """Registering a model without training it on Ray."""
 
 from frameloom.evaluation.lineage import stretches
-from frameloom.provenance import code_version
+from frameloom.runs.request import code_version
 from frameloom.tracking import connection, registry
 from frameloom.tracking.runs import Run
 

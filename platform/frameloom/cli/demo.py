@@ -106,10 +106,10 @@ def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
 
 
 def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
-    from ..cluster.request import RunRequest
     from ..cluster.train import train
     from ..fields import with_fields
     from ..models import catalog
+    from ..runs.request import RunRequest
 
     config = with_fields(catalog.preset(preset), {"steps": arguments.steps or STEPS[preset]})
     # Other footage or another length is another run.

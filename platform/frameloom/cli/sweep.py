@@ -12,8 +12,8 @@ from .settings import RunOptions, parse_run
 from .train import dry_run, request_of
 
 if TYPE_CHECKING:
-    from ..cluster.sweep.run import SweepResult
     from ..models.spec import Objective
+    from ..runs.ledger import SweepResult
 
 MAX_TRIALS = 2000
 
@@ -41,10 +41,11 @@ def main(argv: list[str]) -> None:
     flags = [flag for group in options.search for flag in group]
     space = search_space(settings.config, settings.search, flags, only=options.search_only)
     request = request_of(options, settings)
-    from ..cluster.sweep.run import check, sweep
+    from ..cluster.sweep import sweep
+    from ..runs.ledger import check_sweep
 
     if options.dry_run:
-        dataset, _ = check(request, space, open_dataset(request.data))
+        dataset, _ = check_sweep(request, space, open_dataset(request.data))
         dry_run(request, dataset, {"search": describe_space(space)}, as_json=options.json)
         return
     swept = sweep(request, space, options.trials, options.at_once)

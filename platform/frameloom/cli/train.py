@@ -10,8 +10,8 @@ from .common import emit
 from .settings import RunOptions, Settings, parse_run
 
 if TYPE_CHECKING:
-    from ..cluster.request import RunRequest
     from ..datasets.dataset import Dataset
+    from ..runs.request import RunRequest
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,11 @@ def main(argv: list[str]) -> None:
     if options.checkpoint_every is not None and options.checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
     request = request_of(options, settings)
-    from ..cluster.train import check, train
+    from ..cluster.train import train
+    from ..runs.request import check_run
 
     if options.dry_run:
-        dry_run(request, check(request, open_dataset(request.data))[0], {}, as_json=options.json)
+        dry_run(request, check_run(request, open_dataset(request.data))[0], {}, as_json=options.json)
         return
     trained = train(request, options.checkpoint_every)
     text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.task.command}`."
@@ -44,8 +45,7 @@ def main(argv: list[str]) -> None:
 
 
 def request_of(options: RunOptions, settings: Settings) -> "RunRequest":
-    from ..cluster.crew import WorkerRange
-    from ..cluster.request import RunRequest
+    from ..runs.request import RunRequest, WorkerRange
 
     workers = None if options.workers is None else WorkerRange.parse(options.workers)
     name = options.name or settings.preset

@@ -16,11 +16,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..config import home
 from ..datasets.dataset import open_dataset
 from ..errors import UserError
+from ..runs.request import require_shared
 from ..storage.files import absolute_url, as_user_error, open_url, write_whole
 from ..storage.retry import retrying
 from ..tracking import connection
-from .devices import training_device
-from .request import require_shared
+from .placement import training_device
 from .runtime import Cluster, connect
 
 PACKAGES = ("ray", "torch", "numpy", "pydantic", "pyarrow", "av", "s3fs")
@@ -77,7 +77,7 @@ def _finding(node: str, check: str, test: Callable[[], str]) -> Finding:
 def _shared(cluster: Cluster, storage: str, data: str | None) -> str:
     if not cluster.cpus:
         raise UserError("No node offers a CPU. Add a worker node.")
-    require_shared(cluster, open_dataset(data) if data and cluster.multi_node else None, storage)
+    require_shared(open_dataset(data) if data and cluster.multi_node else None, storage, multi_node=cluster.multi_node)
     return f"nodes: {len(cluster.nodes)}, CPUs: {cluster.cpus:g}, GPUs: {cluster.gpus}"
 
 

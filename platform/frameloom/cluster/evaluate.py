@@ -16,8 +16,8 @@ from ..evaluation.score import HeldOut, Scorer, ScoresByPredictor
 from ..models.contract import VideoModel
 from ..models.tensors import place, tune_host
 from ..models.weights import portable
-from .devices import training_device
-from .request import require_shared
+from ..runs.request import require_shared
+from .placement import training_device
 from .runtime import connect, quiet_data
 
 TASKS_PER_WORKER = 4
@@ -27,7 +27,7 @@ TASKS_PER_WORKER = 4
 def on_cluster(dataset: Dataset, workers: int | None) -> Iterator[Scorer]:
     """By default a worker for each GPU or, with none, for each CPU."""
     with connect() as cluster:
-        require_shared(cluster, dataset)
+        require_shared(dataset, multi_node=cluster.multi_node)
         if not (room := cluster.grown().gpus or int(cluster.cpus)):
             raise UserError("Scoring needs 1 CPU, and the cluster's nodes offer 0.")
         default = max(1, cluster.gpus) if cluster.spare_gpus else room

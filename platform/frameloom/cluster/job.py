@@ -1,11 +1,13 @@
-"""One run as its workers see it."""
+"""One run as its workers see it, and the queue through which they report."""
 
 import functools
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..config import threads
 from ..datasets.dataset import open_dataset
@@ -13,11 +15,12 @@ from ..models.spec import TrainConfig
 from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import Event
-from .devices import training_device
-from .placement import Placement
+from .placement import Placement, training_device
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
+
+Message = Event | PlacementGroup
 
 
 @dataclass(frozen=True)
@@ -67,3 +70,29 @@ class TrainingJob:
             checkpoint_every=self.checkpoint_every,
             stop_wanted=stop_wanted,
         ).run()
+
+
+class EventQueue:
+    """Carries events from rank 0 to the driver, and the wish to stop the other way.
+
+    `ray.train.report` would hold every worker up until the controller's next poll.
+    """
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+        self._stop_wanted = False
+
+    @classmethod
+    def start(cls) -> Any:
+        """On the caller's node, so that it outlives any other."""
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        return ray.remote(cls).options(num_cpus=0, scheduling_strategy=here).remote()
+
+    def put(self, message: Message) -> bool:
+        self._messages.append(message)
+        return self._stop_wanted
+
+    def drain(self, stop_wanted: bool) -> list[Message]:
+        self._stop_wanted = stop_wanted
+        messages, self._messages = self._messages, []
+        return messages

@@ -1,15 +1,29 @@
-"""How a cluster's cores and GPUs are divided between training and reading data."""
+"""How a cluster's cores and GPUs are divided between training and reading data, and waiting until they are free."""
 
+import logging
 import math
+import os
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..errors import UserError
-from .runtime import Cluster
+import ray
+from ray.util import placement_group, remove_placement_group
 
+from ..errors import RunError, UserError
+from ..runs.request import WorkerRange
+from ..storage.retry import wait_limit
+from .runtime import Cluster, current_cluster
+
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger(__name__)
 MIN_WORKER_CPUS = 0.25
 MIN_WORKER_MEMORY = 2**29
 MAX_DATA_TASKS = 16
+SECONDS_TO_RESERVE, SECONDS_BETWEEN_NOTICES, SECONDS_FOR_A_REPLACEMENT = 4, 30, 20
 
 
 @dataclass(frozen=True)
@@ -66,3 +80,75 @@ def away_from_gpus(cluster: Cluster) -> dict[str, Any]:
         return {}
     elsewhere = {"ray.io/node-id": f"!in({','.join(trainers)})"}
     return {"label_selector": elsewhere, "fallback_strategy": [{"label_selector": {}}]}
+
+
+def wait_for_workers(
+    workers: WorkerRange, placement: Placement, stop_wanted: Callable[[], bool], *, after_loss: bool
+) -> int:
+    """Waits, aloud, until the cluster has room for enough workers. Returns how many.
+
+    Room is proved by a reservation, since Ray lists a dead node for a while. A pending one calls an autoscaler.
+    """
+    began = time.monotonic()
+    notice_at, most = began + SECONDS_TO_RESERVE, workers.max
+    while True:
+        waited = time.monotonic() - began
+        least = workers.min_after_loss if after_loss and waited > SECONDS_FOR_A_REPLACEMENT else workers.min
+        count = max(least, min(most, room(placement)))
+        group = placement_group([placement.resources] * count)
+        # With no fewer to try, it stays pending until the next notice.
+        while not (placed := group.wait(SECONDS_TO_RESERVE)) and count == workers.min_after_loss:
+            if stop_wanted() or time.monotonic() >= notice_at:
+                break
+        remove_placement_group(group)
+        if placed:
+            return count
+        if stop_wanted():
+            raise KeyboardInterrupt
+        most = count - 1 if count > least else workers.max
+        if waited > wait_limit():
+            raise RunError(f"No room came within {wait_limit():g} s for {_needs(placement, least)}.")
+        if time.monotonic() >= notice_at and count == least:
+            notice_at = time.monotonic() + SECONDS_BETWEEN_NOTICES
+            log.info("Waiting for room for %s.", _needs(placement, least))
+
+
+def room(placement: Placement, running: int = 0) -> int:
+    """The workers that would fit, counting those that are `running`."""
+    free = ray.available_resources()
+    spare = free.get("GPU", 0) if placement.gpus else (free.get("CPU", 0) - placement.data_task_cpus) / placement.cpus
+    return min(most_workers(current_cluster(), placement.cpus), running + max(0, math.floor(spare)))
+
+
+def _needs(placement: Placement, count: int) -> str:
+    free = ray.available_resources()
+    amounts = (f"{each * count:g} {name} ({free.get(name, 0):g} free)" for name, each in placement.resources.items())
+    return f"{count} worker{'s' * (count > 1)}: {', '.join(amounts)}"
+
+
+def training_device(*, wants_gpu: bool) -> "torch.device":
+    """A node that Ray believes to have a GPU must have one, unless it says that it only stands in for such a node."""
+    import torch
+
+    from ..models.tensors import best_device
+
+    if not wants_gpu or _pretends():
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise UserError(
+            f"Ray offers a GPU that PyTorch {torch.__version__} cannot use. Install a CUDA build of PyTorch and a "
+            "driver that is new enough for it. To use the CPU, set an empty CUDA_VISIBLE_DEVICES or, on a cluster, "
+            "give that node's `ray start` --num-gpus=0."
+        )
+    return best_device()
+
+
+def process_group_backend(*, wants_gpu: bool) -> str:
+    """Left to choose, PyTorch serves only the machine's accelerator, even if the workers compute on its CPU."""
+    import torch
+
+    return "cpu:gloo,cuda:nccl" if wants_gpu and not _pretends() and torch.cuda.is_available() else "gloo"
+
+
+def _pretends() -> bool:
+    return bool(os.environ.get("FRAMELOOM_PRETEND_GPU"))

@@ -10,16 +10,14 @@ from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..runs.publish import publish
-from ..runs.record import RunRecord, folder_of, read_record, stop_requests, version_in_use, working_on, write_record
+from ..runs.record import RunRecord, folder_of, stop_requests, working_on, write_record
+from ..runs.request import RunRequest, WorkerRange, check_run, require_shared
 from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run
-from ..training.checkpoints import Checkpoints
 from ..training.timeline import Event
-from .crew import WorkerRange
 from .job import TrainingJob
 from .placement import most_workers, plan
-from .request import RunRequest, require_shared
 from .runtime import connect
 
 log = logging.getLogger(__name__)
@@ -36,27 +34,11 @@ class TrainResult:
     """The last value of each metric that the run logged."""
 
 
-def check(request: RunRequest, dataset: Dataset) -> tuple[Dataset, RunRecord | None, int]:
-    """Refuses what cannot start or resume, and changes nothing. Gives the run's data, record and newest step."""
-    folder = folder_of("runs", request.name, request.storage)
-    saved, record = Checkpoints(folder).newest_step(), read_record(folder)
-    if saved and record:
-        dataset = version_in_use(dataset, request.data, record)
-        longer = {"steps": max(request.config.steps, record.settings["steps"])}
-        request.refuse_changes(record.settings | longer, request.settings(dataset))
-    elif saved:
-        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. Use another --name.")
-    elif record and record.settings != request.settings(dataset):
-        record = None  # nothing was saved under this name, so nothing is lost by giving it away
-    request.check(dataset, fresh=not saved)
-    return dataset, record, saved
-
-
 def train(request: RunRequest, checkpoint_every: int | None = None) -> TrainResult:
     folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
     dataset = open_dataset(request.data)
     with working_on(folder, dataset) as lease:
-        dataset, record, saved = check(request, dataset)
+        dataset, record, saved = check_run(request, dataset)
         run = Run(connection.connect(), record.run_id if record else None, lease)
         if version := registry.registered(run, request.name, steps):
             log.info("%s is finished already. Raise --steps to extend it.", request.name)
@@ -78,8 +60,8 @@ def _run(
 ) -> int:
     base, base_tag = request.base() if fresh else (None, {})
     with connect() as cluster:
-        require_shared(cluster, dataset, lease.url)
-        workers = request.worker_range(cluster)
+        require_shared(dataset, lease.url, multi_node=cluster.multi_node)
+        workers = request.worker_range(cluster.gpus)
         job = TrainingJob(
             request.config,
             dataset.pinned,

@@ -5,29 +5,39 @@ its count. Its elastic `ScalingConfig` ends the workers without letting them sav
 """
 
 import contextlib
+import ipaddress
 import logging
+import os
+import shutil
+import socket
+import sys
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import ray.train
+import torch.distributed as dist
 from ray.exceptions import RayError, RayTaskError
-from ray.train.torch import TorchTrainer
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
+from ..runs.request import WorkerRange
 from ..training.timeline import Event
-from .crew import WorkerRange, room
-from .job import TrainingJob
-from .mailbox import EventQueue, Message
-from .process_group import Rendezvous
+from .job import EventQueue, Message, TrainingJob
+from .placement import process_group_backend, room, wait_for_workers
 from .runtime import current_cluster, ray_storage
 from .stream import Stream
 
@@ -36,6 +46,7 @@ MAX_RESTARTS = 3
 SECONDS_TO_GIVE_BACK = 2
 """Until Ray reports the last group's resources as free."""
 SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0.5, 15, 45
+_listener: list[socket.socket] = []
 
 
 class _Trainer(TorchTrainer):
@@ -55,13 +66,13 @@ def run_on_workers(
 ) -> Generator[Event, None, None]:
     """The job's events. When workers die, or more become free, a new group goes on from the last checkpoint.
 
-    Errors are not retried. `on_reservation` is told of the workers' reservation, which outlives this process if it is killed,
-    and `on_start` of each group's size.
+    Errors are not retried. `on_reservation` is told of the workers' reservation, which outlives this process if it is
+    killed, and `on_start` of each group's size.
     """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     restarts, furthest, after_loss = 0, 0, False
     while True:
-        on_start(count := workers.gather(job.placement, stop_wanted, after_loss=after_loss))
+        on_start(count := wait_for_workers(workers, job.placement, stop_wanted, after_loss=after_loss))
         growth = _Growth(job, count, workers)
         try:
             with contextlib.closing(growth), contextlib.closing(_attempt(job, count, stop_wanted, growth)) as messages:
@@ -198,3 +209,55 @@ def _work(job: TrainingJob, queue: Any) -> None:
     for event in job.run(stopping.is_set):
         if ray.get(queue.put.remote(event)):
             stopping.set()
+
+
+@dataclass
+class Rendezvous(TorchConfig):
+    multi_node: bool = False
+    wants_gpu: bool = False
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _Backend
+
+
+class _Backend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        self._folder, size = tempfile.mkdtemp(prefix="frameloom-"), len(worker_group)
+        if size > 1:
+            place = worker_group.execute_single(0, _listen) if backend_config.multi_node else f"{self._folder}/store"
+            ray.get([worker_group.execute_single_async(n, _join, place, n, size, backend_config) for n in range(size)])
+
+    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _listen() -> tuple[str, int]:
+    host = ray.util.get_node_ip_address()
+    _listener.append(socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]))
+    return host, _listener[-1].getsockname()[1]
+
+
+def _join(place: str | tuple[str, int], rank: int, size: int, config: Rendezvous) -> None:
+    timeout = timedelta(seconds=config.timeout_s)
+    store: dist.Store
+    if isinstance(place, str):
+        store = dist.FileStore(place, size)
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = (
+            "lo0" if sys.platform == "darwin" else "lo"
+        )
+    else:
+        listening = _listener.pop().detach() if rank == 0 else None
+        store = dist.TCPStore(*place, size, is_master=rank == 0, timeout=timeout, master_listen_fd=listening)
+        if interface := _interface_of(ray.util.get_node_ip_address()):  # or gloo goes by the host's name
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    backend = process_group_backend(wants_gpu=config.wants_gpu)
+    dist.init_process_group(backend, store=store, timeout=timeout, world_size=size, rank=rank)
+
+
+def _interface_of(host: str) -> str | None:
+    own = ipaddress.ip_address(socket.getaddrinfo(host, 0)[0][4][0])
+    wanted = "127.0.0.1" if own.is_loopback else str(own)
+    return next((name for name, all_ in psutil.net_if_addrs().items() if any(a.address == wanted for a in all_)), None)

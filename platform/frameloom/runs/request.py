@@ -1,11 +1,18 @@
-"""What `train` and `sweep` both check before they start Ray, so that a mistake is told within seconds."""
+"""What `train` and `sweep` are asked for, and what they check before Ray starts, so that a mistake is told soon."""
 
+import functools
+import hashlib
 import logging
+import re
+import shutil
+import subprocess
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from .. import __version__
 from ..config import threads
 from ..datasets.dataset import Dataset
 from ..errors import UserError
@@ -13,16 +20,32 @@ from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
 from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig, refuse_ambiguous_weights
-from ..provenance import code_version
 from ..storage.files import is_local
-from ..tracking.connection import is_on_this_machine
-from .crew import WorkerRange
-from .runtime import Cluster
+from ..training.checkpoints import Checkpoints
+from .record import RunRecord, folder_of, read_record, version_in_use
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WorkerRange:
+    min: int
+    max: int
+    min_after_loss: int
+    """The fewest to go on with, once workers have been lost and not replaced."""
+
+    @classmethod
+    def parse(cls, text: str) -> "WorkerRange":
+        """`N` or `MIN:MAX`."""
+        if not (parts := re.fullmatch(r"\s*(\d{1,6})\s*(?::\s*(\d{1,6})\s*)?", text)):
+            raise UserError(f"--workers is a number or MIN:MAX, such as 2 or 2:8; not {text}.")
+        least = int(parts[1])
+        if parts[2] and int(parts[2]) < least:
+            raise UserError(f"--workers {text} has MIN above MAX.")
+        return cls(least, int(parts[2]), least) if parts[2] else cls(least, least, 1)
 
 
 @dataclass(frozen=True)
@@ -64,9 +87,9 @@ class RunRequest:
                 f"--workers must be from 1 to {self.smallest_batch}."
             )
 
-    def worker_range(self, cluster: Cluster) -> WorkerRange:
+    def worker_range(self, gpus: int) -> WorkerRange:
         """By default every GPU that is there now, or one worker."""
-        asked = self.workers or WorkerRange(1, max(1, cluster.gpus), 1)
+        asked = self.workers or WorkerRange(1, max(1, gpus), 1)
         return replace(asked, max=min(asked.max, self.smallest_batch))
 
     @property
@@ -112,8 +135,10 @@ class RunRequest:
         return base, {"base": uri}
 
 
-def require_shared(cluster: Cluster, dataset: Dataset | None, folder: str | None = None) -> None:
+def require_shared(dataset: Dataset | None, folder: str | None = None, *, multi_node: bool) -> None:
     """Other nodes have other disks. `folder` is that of the checkpoints, for a job that trains and registers."""
+    from ..tracking.connection import is_on_this_machine  # workers import this module, and need no MLflow
+
     faults = []
     if dataset is not None and is_local(dataset.url):
         faults += [f"{dataset.url} is a local path. Shard to a bucket; for the demo's data, set FRAMELOOM_STORAGE."]
@@ -121,5 +146,35 @@ def require_shared(cluster: Cluster, dataset: Dataset | None, folder: str | None
         faults += ["Checkpoints need a bucket: give --storage URL or set FRAMELOOM_STORAGE."]
     if folder and is_on_this_machine():
         faults += ["MLflow needs a server: set MLFLOW_TRACKING_URI."]
-    if faults and cluster.multi_node:
+    if faults and multi_node:
         raise UserError(" ".join(["The cluster has several nodes.", *faults]))
+
+
+def check_run(request: RunRequest, dataset: Dataset) -> tuple[Dataset, RunRecord | None, int]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the run's data, record and newest step."""
+    folder = folder_of("runs", request.name, request.storage)
+    saved, record = Checkpoints(folder).newest_step(), read_record(folder)
+    if saved and record:
+        dataset = version_in_use(dataset, request.data, record)
+        longer = {"steps": max(request.config.steps, record.settings["steps"])}
+        request.refuse_changes(record.settings | longer, request.settings(dataset))
+    elif saved:
+        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. Use another --name.")
+    elif record and record.settings != request.settings(dataset):
+        record = None  # nothing was saved under this name, so nothing is lost by giving it away
+    request.check(dataset, fresh=not saved)
+    return dataset, record, saved
+
+
+@functools.cache
+def code_version() -> str:
+    """The release and a hash of the source, which also tells edited copies apart; in a checkout, the commit too."""
+    package = Path(__file__).parents[1]
+    source = hashlib.sha256()
+    for file in sorted(package.rglob("*.py")):
+        source.update(file.relative_to(package).as_posix().encode() + file.read_bytes())
+    described = f"{__version__} source {source.hexdigest()[:12]}"
+    if (package.parents[1] / ".git").exists() and shutil.which("git"):
+        commit = subprocess.run(["git", "rev-parse", "--short=12", "HEAD"], cwd=package, capture_output=True, text=True)
+        described += f" commit {commit.stdout.strip()}" if commit.returncode == 0 else ""
+    return described

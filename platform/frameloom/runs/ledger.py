@@ -1,17 +1,23 @@
 """A sweep's trials as they start, report and end, kept in storage and as nested MLflow runs."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
-from ...errors import UserError
-from ...fields import with_fields
-from ...models.spec import TrainConfig
-from ...runs.record import RunRecord, write_record
-from ...runs.search import Space, Status, Trial, best_of, propose, quarters_done
-from ...storage.lease import Lease
-from ...tracking.runs import Run
-from ...training.timeline import Event
-from ..request import RunRequest
+from ..config import home
+from ..datasets.dataset import Dataset
+from ..errors import RunError, UserError
+from ..fields import with_fields
+from ..models.spec import TrainConfig
+from ..storage.files import as_user_error, open_url, write_whole
+from ..storage.lease import Lease
+from ..tracking import registry
+from ..tracking.runs import Run
+from ..training.timeline import Event
+from .publish import publish
+from .record import RunRecord, folder_of, read_record, version_in_use, write_record
+from .request import RunRequest
+from .search import Space, Status, Trial, best_of, describe_space, propose, quarters_done
 
 log = logging.getLogger(__name__)
 RUN_STATUS = {
@@ -116,3 +122,59 @@ class Ledger:
     def save(self) -> None:
         progress = {"trials": [asdict(trial) for trial in self.trials]}
         write_record(self.lease, replace(self._record, run_id=self._parent.id, progress=progress))
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    model: str
+    run_id: str
+    best: Trial
+    trials: list[Trial]
+    config_file: Path
+    steps_saved: float
+    """The share of all the trials' steps that pruning left out."""
+
+
+def check_sweep(request: RunRequest, space: Space, dataset: Dataset) -> tuple[Dataset, RunRecord]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the sweep's data and record."""
+    if request.workers and request.workers.min != request.workers.max:
+        raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
+    searched = {f"search.{name}": values for name, values in describe_space(space).items()}
+    if record := read_record(folder_of("sweeps", request.name, request.storage)):
+        dataset = version_in_use(dataset, request.data, record)
+        request.refuse_changes(record.settings, request.settings(dataset) | searched)
+    request.check(dataset, fresh=not record)
+    try:
+        dataset.clips(request.config.validation().clips, "val")
+    except UserError as error:
+        raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
+    return dataset, record or RunRecord(request.settings(dataset) | searched, dataset.url)
+
+
+def conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> SweepResult:
+    from .plots import plots
+
+    request, best = ledger.request, ledger.best
+    if best is None:
+        raise RunError(f"No trial ran to the end. The first one: {ledger.trials[0].cause}")
+    config, run = ledger.config_of(best), ledger.run_of(best)
+    if not run.id:  # this MLflow is not the one that saw the trial
+        ledger.begin_run(best)
+        run.end("FINISHED")
+        ledger.save()
+    version = registry.registered(run, request.name, config.steps) or publish(
+        run, request.name, config, ledger.folder_of(best), dataset
+    )
+
+    written, config_file = replace(request, config=config).as_yaml(), home() / "sweeps" / request.name / "best.yaml"
+    ledger.lease.check()
+    with as_user_error(config_file):
+        write_whole(*open_url(config_file), written.encode())
+    parent.attach("best.yaml", written)
+    for name, picture in plots(request.config, ledger.space, ledger.trials).items():
+        parent.attach(f"plots/{name}", picture)
+    parent.tag({"best_trial": best.number, "best_score": best.score, "best_model": registry.uri_of(version)})
+
+    scored = [trial for trial in ledger.trials if trial.score is not None]
+    saved = 1 - sum(trial.step for trial in scored) / sum(ledger.config_of(trial).steps for trial in scored)
+    return SweepResult(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)

@@ -1,28 +1,36 @@
-"""Ray Tune, wired to the ledger."""
+"""Ray Tune, wired to the ledger: Optuna proposes the trials, and ASHA stops the poor ones.
+
+Tune's actors are reused, and a trial of one worker trains inside its actor, so a trial starts no process.
+"""
 
 import contextlib
 import io
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from ...errors import UserError
-from ...progress import Progress
-from ...runs.search import QUARTERS, Trial, can_prune
-from ..job import TrainingJob
-from ..placement import Placement
-from ..runtime import ray_storage
-from .ledger import Ledger
-from .trainable import Trainable
+from ..errors import Diverged, UserError
+from ..progress import Progress
+from ..runs.request import WorkerRange
+from ..runs.search import QUARTERS, Trial, can_prune, quarters_done
+from ..training.timeline import Event
+from .job import TrainingJob
+from .placement import Placement
+from .runtime import ray_storage
 
+if TYPE_CHECKING:  # every trial imports this module, and needs no MLflow
+    from ..runs.ledger import Ledger
+
+SECONDS_BETWEEN_RESULTS = 3
 TRIAL_DRIVER_CPUS = 0.01
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -33,8 +41,65 @@ SETTINGS = {
 }
 
 
+@dataclass
+class TrialProgress:
+    """What a trial did since its last result. An object, which Tune passes on without taking it apart."""
+
+    events: list[Event]
+    error: Diverged | UserError | None
+    reservation: Any
+
+
+class Trainable(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        self._job: TrainingJob = config["job"]
+        self._reservation: Any = None
+        self._began_at: int | None = None
+        self._events = self._job.run() if config["workers"] == 1 else self._on_workers(config["workers"])
+
+    def _on_workers(self, workers: int) -> Generator[Event, None, None]:
+        from .workers import run_on_workers
+
+        yield from run_on_workers(
+            self._job,
+            WorkerRange(workers, workers, 1),
+            on_reservation=lambda group: setattr(self, "_reservation", group),
+        )
+
+    def step(self) -> dict[str, Any]:
+        """Trains up to the next validation, or for a few seconds, so that progress shows and a stop is prompt."""
+        config, events, error = self._job.config, [], None
+        result: dict[str, Any] = {"done": True}
+        until = time.monotonic() + SECONDS_BETWEEN_RESULTS
+        try:
+            for event in self._events:
+                events.append(event)
+                self._began_at = event.step if self._began_at is None else self._began_at
+                if event.step == config.steps or (event.is_replay and event.step < self._began_at):
+                    continue
+                if event.validation:
+                    quarter = quarters_done(event.step, config.steps)
+                    result = {"quarter": quarter, "score": event.validation[config.objective().metric]}
+                    break
+                if time.monotonic() > until:
+                    result = {}
+                    break
+        except (Diverged, UserError) as caught:
+            error = caught
+        return result | {"progress": TrialProgress(events, error, self._reservation)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        """Closing the generator asks any workers to stop, and waits until their reservation is given back."""
+        self._events.close()
+
+
 def run_trials(
-    ledger: Ledger,
+    ledger: "Ledger",
     job_of: Callable[[Trial], TrainingJob],
     placement: Placement,
     workers: int,
@@ -82,7 +147,7 @@ class _Unsaved:
 
 
 class _Proposer(_Unsaved, Searcher):
-    def __init__(self, ledger: Ledger, config_of: Callable[[Trial], dict[str, Any]]) -> None:
+    def __init__(self, ledger: "Ledger", config_of: Callable[[Trial], dict[str, Any]]) -> None:
         super().__init__()
         self._ledger, self._config_of = ledger, config_of
 
@@ -100,7 +165,7 @@ class _Proposer(_Unsaved, Searcher):
 class _Halving(_Unsaved, ASHAScheduler):
     """Stops the worse half after a quarter of the steps, and again after half. The first trial is the yardstick."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: "Ledger") -> None:
         mode = "max" if ledger.request.config.objective().higher_is_better else "min"
         super().__init__("quarter", "score", mode, QUARTERS - 1, 1, reduction_factor=2, stop_last_trials=False)
         nobody: Any = None
@@ -128,7 +193,7 @@ class _StopAll(_Unsaved, tune.Stopper):
 
 
 class _Listener(_Unsaved, tune.Callback):
-    def __init__(self, ledger: Ledger, progress: Progress) -> None:
+    def __init__(self, ledger: "Ledger", progress: Progress) -> None:
         self._ledger, self._progress = ledger, progress
         self._heard: dict[int, float] = {}
         self.mistake: UserError | None = None

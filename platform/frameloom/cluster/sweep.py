@@ -1,0 +1,81 @@
+"""From a request to the best trial's registered model, resuming whatever an earlier command left."""
+
+import logging
+from dataclasses import replace
+
+import ray
+
+from ..datasets.dataset import Dataset, open_dataset
+from ..errors import Stopped
+from ..runs.ledger import Ledger, SweepResult, check_sweep, conclude
+from ..runs.record import RunRecord, folder_of, stop_requests, working_on
+from ..runs.request import RunRequest, require_shared
+from ..runs.search import Space, Trial, describe_space, quarter_steps
+from ..storage.retry import wait_limit
+from ..tracking import connection
+from ..tracking.runs import Run
+from .job import TrainingJob
+from .placement import most_workers, plan
+from .runtime import connect
+
+log = logging.getLogger(__name__)
+
+
+def sweep(request: RunRequest, space: Space, num_trials: int, at_once: int | None = None) -> SweepResult:
+    folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
+    with working_on(folder, dataset) as lease:
+        dataset, record = check_sweep(request, space, dataset)
+        parent = Run(connection.connect(), record.run_id, lease, wait_limit())
+        ledger = Ledger(request, space, lease, record, parent, num_trials)
+        with parent.ended_by_errors():
+            ledger.stop_running()  # those of a command that was killed
+            if ledger.left:
+                log.info(
+                    "Searching %s.", "  ".join(f"{name}={values}" for name, values in describe_space(space).items())
+                )
+                _search(ledger, dataset, parent, record, at_once)
+            elif not parent.id:
+                parent.begin(request.name, record.settings, request.tags(dataset))
+            swept = conclude(ledger, parent, dataset)
+        parent.end("FINISHED")
+        return swept
+
+
+def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: RunRecord, at_once: int | None) -> None:
+    from .tune import TRIAL_DRIVER_CPUS, run_trials
+
+    request, workers = ledger.request, ledger.request.workers.min if ledger.request.workers else 1
+    # `latest` may have moved since the sweep began, and all its trials must start alike.
+    began_from = parent.tags().get("base") if parent.id else None
+    base, base_tag = replace(request, init_from=began_from or request.init_from).base()
+    with connect() as cluster:
+        require_shared(dataset, ledger.lease.url, multi_node=cluster.multi_node)
+        # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.
+        room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus) * (not cluster.spare_gpus))
+        at_once = min(ledger.left, at_once or max(1, room // workers))
+        placement = plan(cluster, at_once * workers, other_cpus=at_once * TRIAL_DRIVER_CPUS * (workers > 1))
+        base_ref = None if base is None else ray.put(base)
+
+        def job_of(trial: Trial) -> TrainingJob:
+            config = ledger.config_of(trial)
+            steps = frozenset(quarter_steps(config.steps))
+            return TrainingJob(
+                config,
+                dataset.pinned,
+                ledger.folder_of(trial),
+                ledger.lease,
+                placement,
+                steps,
+                base=base_ref,
+                compiled=request.compiled,
+            )
+
+        parent.begin(request.name, record.settings, request.tags(dataset) | base_tag | {"workers": workers})
+        log.info("%d trials to run, %d at a time.", ledger.left, at_once)
+        try:
+            with stop_requests() as stop_wanted:
+                run_trials(ledger, job_of, placement, workers, at_once, stop_wanted)
+        finally:
+            ledger.stop_running()
+    if ledger.left:
+        raise Stopped(f"Stopped with {ledger.left} trials to go. The same command resumes.")
