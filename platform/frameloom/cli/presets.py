@@ -51,12 +51,12 @@ class BenchArguments(PresetOptions):
 
 
 def bench(argv: list[str]) -> None:
-    options, settings = parse_run(BenchArguments, argv, "bench")
+    options, config, _ = parse_run(BenchArguments, argv, "bench")
     if not 0 < options.seconds <= 3600:
         raise UserError("--seconds must be above 0 and at most 3600.")
     from .. import open_dataset
 
-    dataset, config = open_dataset(options.data), settings.config
+    dataset = open_dataset(options.data)
     for stage in config.stages():
         dataset.clips(stage.clips)
     import torch
@@ -77,7 +77,7 @@ def bench(argv: list[str]) -> None:
     header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
     text = [*table(header, rows), "", f"A trainer on {trainer} needs {needed:.2g} cores for data. Plan for {advised}."]
     result = {
-        "preset": settings.preset,
+        "preset": options.preset,
         "dataset": dataset.pinned,
         "trainer": trainer,
         "stages": [dataclasses.asdict(stage) for stage in stages],

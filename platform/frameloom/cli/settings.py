@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import re
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import tyro
 from pydantic import BaseModel
@@ -15,7 +15,10 @@ from ..models import catalog
 from ..models.spec import TrainConfig
 from .common import flags_in, parse, record
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from ..runs.request import RunRequest
+
+T = TypeVar("T", bound="PresetOptions")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,16 +48,24 @@ class RunOptions(PresetOptions):
     dry_run: bool = False
     """Check the settings and the data, print the configuration, and stop."""
 
+    def request(self, config: TrainConfig, checkpoint_every: int | None = None) -> "RunRequest":
+        from ..runs.request import RunRequest, WorkerRange
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    preset: str
-    config: TrainConfig
-    search: Any
-    """The file's `search` section."""
+        return RunRequest(
+            preset=self.preset,
+            config=config,
+            data=self.data,
+            name=self.name or self.preset,
+            workers=None if self.workers is None else WorkerRange.parse(self.workers),
+            init_from=self.init_from,
+            storage=self.storage,
+            compiled=self.compile,
+            checkpoint_every=checkpoint_every,
+        ).on_its_base()
 
 
-def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Settings]:
+def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, TrainConfig, Any]:
+    """Gives the command's own options, the configuration, and the file's `search` section."""
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     early.add_argument("--config", nargs="?")
     path = early.parse_known_args(argv)[0].config
@@ -85,7 +96,7 @@ def parse_run(options: type[T], argv: list[str], command: str) -> tuple[T, Setti
         if not written:
             raise
         raise UserError(f"{path}{', with the flags' * bool(given)}: {error}") from None
-    return parsed, Settings(str(name), config, search)
+    return dataclasses.replace(parsed, preset=str(name)), config, search
 
 
 def _flags_of(config: BaseModel) -> Any:

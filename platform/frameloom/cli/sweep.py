@@ -9,7 +9,7 @@ from .. import open_dataset
 from ..errors import UserError
 from .common import emit, table
 from .settings import RunOptions, parse_run
-from .train import dry_run, request_of
+from .train import dry_run
 
 if TYPE_CHECKING:
     from ..models.spec import Objective
@@ -33,21 +33,22 @@ class SweepOptions(RunOptions):
 
 
 def main(argv: list[str]) -> None:
-    options, settings = parse_run(SweepOptions, argv, "sweep")
+    options, config, section = parse_run(SweepOptions, argv, "sweep")
     if not 1 <= options.trials <= MAX_TRIALS or (options.at_once is not None and options.at_once < 1):
         raise UserError(f"--trials must be from 1 to {MAX_TRIALS}, and --at-once at least 1.")
     from ..runs.search import describe_space, search_space
 
     flags = [flag for group in options.search for flag in group]
-    space = search_space(settings.config, settings.search, flags, only=options.search_only)
-    request = request_of(options, settings)
-    from ..cluster.sweep import sweep
-    from ..runs.ledger import check_sweep
-
+    space = search_space(config, section, flags, only=options.search_only)
+    request = options.request(config)
     if options.dry_run:
+        from ..runs.ledger import check_sweep
+
         dataset, _ = check_sweep(request, space, open_dataset(request.data))
         dry_run(request, dataset, {"search": describe_space(space)}, as_json=options.json)
         return
+    from ..cluster.sweep import sweep
+
     swept = sweep(request, space, options.trials, options.at_once)
     result = {
         "model": swept.model,
@@ -58,7 +59,7 @@ def main(argv: list[str]) -> None:
         "steps_saved": swept.steps_saved,
         "trials": [dataclasses.asdict(trial) | {"score": trial.score} for trial in swept.trials],
     }
-    emit(result, _text(swept, settings.config.objective()), as_json=options.json)
+    emit(result, _text(swept, config.objective()), as_json=options.json)
 
 
 def _text(swept: "SweepResult", objective: "Objective") -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import open_dataset
 from ..errors import UserError
 from .common import emit
-from .settings import RunOptions, Settings, parse_run
+from .settings import RunOptions, parse_run
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
@@ -29,36 +29,20 @@ def main(argv: list[str]) -> None:
         from .demo import default_run
 
         argv = default_run() + argv
-    options, settings = parse_run(TrainOptions, argv, "train")
+    options, config, _ = parse_run(TrainOptions, argv, "train")
     if options.checkpoint_every is not None and options.checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
-    request = request_of(options, settings)
-    from ..cluster.train import train
-    from ..runs.request import check_run
-
+    request = options.request(config, options.checkpoint_every)
     if options.dry_run:
+        from ..runs.request import check_run
+
         dry_run(request, check_run(request, open_dataset(request.data))[0], {}, as_json=options.json)
         return
-    trained = train(request, options.checkpoint_every)
+    from ..cluster.train import train
+
+    trained = train(request)
     text = f"Registered {trained.model} (step {trained.step}). Use it with `frameloom {request.config.task.command}`."
     emit(dataclasses.asdict(trained), text, as_json=options.json)
-
-
-def request_of(options: RunOptions, settings: Settings) -> "RunRequest":
-    from ..runs.request import RunRequest, WorkerRange
-
-    workers = None if options.workers is None else WorkerRange.parse(options.workers)
-    name = options.name or settings.preset
-    return RunRequest(
-        settings.preset,
-        settings.config,
-        options.data,
-        name,
-        workers,
-        options.init_from,
-        options.storage,
-        options.compile,
-    ).on_its_base()
 
 
 def dry_run(request: "RunRequest", dataset: "Dataset", more: dict[str, Any], *, as_json: bool) -> None:

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..config import threads
 from ..datasets.dataset import open_dataset
-from ..models.spec import TrainConfig
+from ..runs.request import RunRequest
 from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import Event
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 Message = Event | PlacementGroup
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingJob:
-    config: TrainConfig
+    """A request, with what the driver has settled for it."""
+
+    request: RunRequest
     dataset: str
     """With its version."""
     folder: str
@@ -34,10 +36,8 @@ class TrainingJob:
     placement: Placement
     validate_at: frozenset[int] | None
     """Steps to validate at, besides the last. None for data without usable `val` clips."""
-    checkpoint_every: int | None = None
     base: ray.ObjectRef | None = None
     """The model to start from. It travels through Ray, so that workers need no MLflow."""
-    compiled: bool = False
 
     def run(self, stop_wanted: Callable[[], bool] = lambda: False) -> Generator[Event, None, None]:
         """Trains in this process, with the other members of its process group if it has one."""
@@ -50,7 +50,8 @@ class TrainingJob:
         from .stream import Stream
 
         tune_host()
-        torch.set_num_threads(threads(self.placement.threads, self.config.max_threads))
+        config = self.request.config
+        torch.set_num_threads(threads(self.placement.threads, config.max_threads))
         device = training_device(wants_gpu=bool(self.placement.gpus))
         dataset = open_dataset(self.dataset)
 
@@ -61,13 +62,13 @@ class TrainingJob:
                 model.start_from(ray.get(self.base))
 
         yield from Loop(
-            Trainer(self.config, new_model(self.config), device, compiled=self.compiled),
-            Stream(self.dataset, self.config.seed, self.placement),
+            Trainer(config, new_model(config), device, compiled=self.request.compiled),
+            Stream(self.dataset, config.seed, self.placement),
             Checkpoints(self.folder, self.lease),
             initialise,
             validate=None if self.validate_at is None else functools.partial(validate, dataset),
             validate_at=self.validate_at or frozenset(),
-            checkpoint_every=self.checkpoint_every,
+            checkpoint_every=self.request.checkpoint_every,
             stop_wanted=stop_wanted,
         ).run()
 

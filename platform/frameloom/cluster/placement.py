@@ -12,12 +12,13 @@ import ray
 from ray.util import placement_group, remove_placement_group
 
 from ..errors import RunError, UserError
-from ..runs.request import WorkerRange
 from ..storage.retry import wait_limit
 from .runtime import Cluster, current_cluster
 
 if TYPE_CHECKING:
     import torch
+
+    from ..runs.request import WorkerRange
 
 log = logging.getLogger(__name__)
 MIN_WORKER_CPUS = 0.25
@@ -83,7 +84,7 @@ def away_from_gpus(cluster: Cluster) -> dict[str, Any]:
 
 
 def wait_for_workers(
-    workers: WorkerRange, placement: Placement, stop_wanted: Callable[[], bool], *, after_loss: bool
+    workers: "WorkerRange", placement: Placement, stop_wanted: Callable[[], bool], *, after_loss: bool
 ) -> int:
     """Waits, aloud, until the cluster has room for enough workers. Returns how many.
 

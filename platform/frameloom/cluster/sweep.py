@@ -1,4 +1,4 @@
-"""From a request to the best trial's registered model, resuming whatever an earlier command left."""
+"""`frameloom sweep`: from a request to the best trial's registered model, resuming whatever an earlier command left."""
 
 import logging
 from dataclasses import replace
@@ -8,7 +8,7 @@ import ray
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import Stopped
 from ..runs.ledger import Ledger, SweepResult, check_sweep, conclude
-from ..runs.record import RunRecord, folder_of, stop_requests, working_on
+from ..runs.record import folder_of, stop_requests, working_on
 from ..runs.request import RunRequest, require_shared
 from ..runs.search import Space, Trial, describe_space, quarter_steps
 from ..storage.retry import wait_limit
@@ -30,21 +30,20 @@ def sweep(request: RunRequest, space: Space, num_trials: int, at_once: int | Non
         with parent.ended_by_errors():
             ledger.stop_running()  # those of a command that was killed
             if ledger.left:
-                log.info(
-                    "Searching %s.", "  ".join(f"{name}={values}" for name, values in describe_space(space).items())
-                )
-                _search(ledger, dataset, parent, record, at_once)
+                _search(ledger, dataset, at_once)
             elif not parent.id:
                 parent.begin(request.name, record.settings, request.tags(dataset))
-            swept = conclude(ledger, parent, dataset)
+            swept = conclude(ledger, dataset)
         parent.end("FINISHED")
         return swept
 
 
-def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: RunRecord, at_once: int | None) -> None:
+def _search(ledger: Ledger, dataset: Dataset, at_once: int | None) -> None:
     from .tune import TRIAL_DRIVER_CPUS, run_trials
 
-    request, workers = ledger.request, ledger.request.workers.min if ledger.request.workers else 1
+    request, parent = ledger.request, ledger.parent
+    workers = request.workers.min if request.workers else 1
+    log.info("Searching %s.", "  ".join(f"{name}={values}" for name, values in describe_space(ledger.space).items()))
     # `latest` may have moved since the sweep began, and all its trials must start alike.
     began_from = parent.tags().get("base") if parent.id else None
     base, base_tag = replace(request, init_from=began_from or request.init_from).base()
@@ -57,24 +56,22 @@ def _search(ledger: Ledger, dataset: Dataset, parent: Run, record: RunRecord, at
         base_ref = None if base is None else ray.put(base)
 
         def job_of(trial: Trial) -> TrainingJob:
-            config = ledger.config_of(trial)
-            steps = frozenset(quarter_steps(config.steps))
+            own = ledger.request_of(trial)
             return TrainingJob(
-                config,
-                dataset.pinned,
-                ledger.folder_of(trial),
-                ledger.lease,
-                placement,
-                steps,
+                request=own,
+                dataset=dataset.pinned,
+                folder=ledger.folder_of(trial),
+                lease=ledger.lease,
+                placement=placement,
+                validate_at=frozenset(quarter_steps(own.config.steps)),
                 base=base_ref,
-                compiled=request.compiled,
             )
 
-        parent.begin(request.name, record.settings, request.tags(dataset) | base_tag | {"workers": workers})
+        parent.begin(request.name, ledger.record.settings, request.tags(dataset) | base_tag | {"workers": workers})
         log.info("%d trials to run, %d at a time.", ledger.left, at_once)
         try:
             with stop_requests() as stop_wanted:
-                run_trials(ledger, job_of, placement, workers, at_once, stop_wanted)
+                run_trials(ledger, job_of, placement, workers=workers, at_once=at_once, stop_wanted=stop_wanted)
         finally:
             ledger.stop_running()
     if ledger.left:

@@ -34,7 +34,7 @@ class TrainResult:
     """The last value of each metric that the run logged."""
 
 
-def train(request: RunRequest, checkpoint_every: int | None = None) -> TrainResult:
+def train(request: RunRequest) -> TrainResult:
     folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
     dataset = open_dataset(request.data)
     with working_on(folder, dataset) as lease:
@@ -44,10 +44,10 @@ def train(request: RunRequest, checkpoint_every: int | None = None) -> TrainResu
             log.info("%s is finished already. Raise --steps to extend it.", request.name)
             saved = steps
         else:
-            saved = _run(request, dataset, lease, run, checkpoint_every, fresh=not saved)
+            saved = _run(request, dataset, lease, run, fresh=not saved)
         try:
             with run.ended_by_errors():
-                version = version or publish(run, request.name, request.config, folder, dataset)
+                version = version or publish(run, request, dataset, folder)
             run.end("FINISHED")
             metrics = run.metrics()
         except connection.ServerUnavailable as error:
@@ -55,33 +55,25 @@ def train(request: RunRequest, checkpoint_every: int | None = None) -> TrainResu
         return TrainResult(registry.uri_of(version), run.id, steps, saved, version.tags["weights_sha256"], metrics)
 
 
-def _run(
-    request: RunRequest, dataset: Dataset, lease: Lease, run: Run, checkpoint_every: int | None, *, fresh: bool
-) -> int:
+def _run(request: RunRequest, dataset: Dataset, lease: Lease, run: Run, *, fresh: bool) -> int:
     base, base_tag = request.base() if fresh else (None, {})
     with connect() as cluster:
         require_shared(dataset, lease.url, multi_node=cluster.multi_node)
-        workers = request.worker_range(cluster.gpus)
+        workers, settings = request.worker_range(cluster.gpus), request.settings(dataset)
         job = TrainingJob(
-            request.config,
-            dataset.pinned,
-            lease.url,
-            lease,
-            plan(cluster, max(workers.min, min(workers.max, most_workers(cluster.grown())))),
-            _validation_steps(request, dataset),
-            checkpoint_every,
-            None if base is None else ray.put(base),
-            request.compiled,
+            request=request,
+            dataset=dataset.pinned,
+            folder=lease.url,
+            lease=lease,
+            placement=plan(cluster, max(workers.min, min(workers.max, most_workers(cluster.grown())))),
+            validate_at=_validation_steps(request, dataset),
+            base=None if base is None else ray.put(base),
         )
-        run.begin(
-            request.name,
-            request.settings(dataset),
-            request.tags(dataset) | base_tag | {"steps": request.config.steps},
-        )
+        run.begin(request.name, settings, request.tags(dataset) | base_tag | {"steps": request.config.steps})
         with run.ended_by_errors():
-            write_record(lease, RunRecord(request.settings(dataset), dataset.url, run.id))
+            write_record(lease, RunRecord(settings, dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())
-            return _follow(request, job, workers, run)
+            return _follow(job, workers, run)
 
 
 def _validation_steps(request: RunRequest, dataset: Dataset) -> frozenset[int] | None:
@@ -94,9 +86,11 @@ def _validation_steps(request: RunRequest, dataset: Dataset) -> frozenset[int] |
     return frozenset(range(every, request.config.steps, every))
 
 
-def _follow(request: RunRequest, job: TrainingJob, workers: WorkerRange, run: Run) -> int:
+def _follow(job: TrainingJob, workers: WorkerRange, run: Run) -> int:
     """Runs the job, showing and logging what it reports. Returns the step that it started from."""
     from .workers import run_on_workers
+
+    request = job.request
 
     def on_start(count: int) -> None:
         started = f"{count} {'GPU' if job.placement.gpus else 'CPU'} worker{'s' * (count > 1)}"
@@ -104,7 +98,7 @@ def _follow(request: RunRequest, job: TrainingJob, workers: WorkerRange, run: Ru
         run.note({"workers": count})
 
     first, step, note = None, 0, ""
-    with stop_requests() as stop_wanted, Progress("step", job.config.steps) as progress:
+    with stop_requests() as stop_wanted, Progress("step", request.config.steps) as progress:
         for event in run_on_workers(job, workers, stop_wanted, on_start=on_start):
             run.add(event)
             if event.warning:
@@ -118,7 +112,7 @@ def _follow(request: RunRequest, job: TrainingJob, workers: WorkerRange, run: Ru
                 progress.update(step, note)
                 if event.validation:
                     log.info("step %d validation: %s", step, _numbers(event.validation))
-    if step < job.config.steps:
+    if step < request.config.steps:
         raise Stopped(f"Stopped at step {step}, which is saved. The same command resumes.")
     return first or 0
 

@@ -68,7 +68,7 @@ class Trainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         """Trains up to the next validation, or for a few seconds, so that progress shows and a stop is prompt."""
-        config, events, error = self._job.config, [], None
+        config, events, error = self._job.request.config, [], None
         result: dict[str, Any] = {"done": True}
         until = time.monotonic() + SECONDS_BETWEEN_RESULTS
         try:
@@ -102,6 +102,7 @@ def run_trials(
     ledger: "Ledger",
     job_of: Callable[[Trial], TrainingJob],
     placement: Placement,
+    *,
     workers: int,
     at_once: int,
     stop_wanted: Callable[[], bool],
@@ -177,7 +178,7 @@ class _Halving(_Unsaved, ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         decision = super().on_trial_result(tune_controller, trial, result)
-        may_stop = trial.config["number"] and can_prune(trial.config["job"].config, result.get("quarter", 1))
+        may_stop = trial.config["number"] and can_prune(trial.config["job"].request.config, result.get("quarter", 1))
         return decision if may_stop else self.CONTINUE
 
 
@@ -218,7 +219,7 @@ class _Listener(_Unsaved, tune.Callback):
         elif error:
             self._ledger.end(own, "diverged", str(error))
         else:
-            self._ledger.end(own, "completed" if own.step == trial.config["job"].config.steps else "pruned")
+            self._ledger.end(own, "completed" if own.step == trial.config["job"].request.config.steps else "pruned")
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         # A trial that was killed could not give its workers' reservation back.

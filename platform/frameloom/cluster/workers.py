@@ -90,7 +90,7 @@ def run_on_workers(
             log.warning("A training worker died. Starting again from the last checkpoint.")
             after_loss = True
         else:
-            if not growth.is_due or stop_wanted() or furthest == job.config.steps:
+            if not growth.is_due or stop_wanted() or furthest == job.request.config.steps:
                 return
         time.sleep(SECONDS_TO_GIVE_BACK)
 
@@ -164,8 +164,8 @@ def _attempt(
         )
         fitted, heard, complain_at = _in_background(trainer.fit), False, time.monotonic() + SECONDS_BEFORE_WAITING_ALOUD
         # One clip, read while the workers start, brings Ray Data's processes up on this node. Workers report faults.
-        stream = Stream(job.dataset, job.config.seed, placement)
-        warmed = _in_background(lambda: len(list(stream(job.config.stages()[0], range(1), range(1)))))
+        stream = Stream(job.dataset, job.request.config.seed, placement)
+        warmed = _in_background(lambda: len(list(stream(job.request.config.stages()[0], range(1), range(1)))))
         try:
             while True:
                 ended = fitted.done()

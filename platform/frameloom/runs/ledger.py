@@ -8,7 +8,6 @@ from ..config import home
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
 from ..fields import with_fields
-from ..models.spec import TrainConfig
 from ..storage.files import as_user_error, open_url, write_whole
 from ..storage.lease import Lease
 from ..tracking import registry
@@ -34,7 +33,7 @@ class Ledger:
         self, request: RunRequest, space: Space, lease: Lease, record: RunRecord, parent: Run, wanted: int
     ) -> None:
         self.request, self.space, self.lease, self.wanted = request, space, lease, wanted
-        self._record, self._parent = record, parent
+        self.record, self.parent = record, parent
         self._runs: dict[int, Run] = {}
         self.trials = [Trial(**stored) for stored in record.progress.get("trials", [])]
 
@@ -46,15 +45,15 @@ class Ledger:
     def best(self) -> Trial | None:
         return best_of(self.trials, higher_is_better=self.request.config.objective().higher_is_better)
 
-    def config_of(self, trial: Trial) -> TrainConfig:
-        return with_fields(self.request.config, trial.params)
+    def request_of(self, trial: Trial) -> RunRequest:
+        return replace(self.request, config=with_fields(self.request.config, trial.params))
 
     def folder_of(self, trial: Trial) -> str:
         return f"{self.lease.url}/trials/{trial.number}"
 
     def run_of(self, trial: Trial) -> Run:
         if trial.number not in self._runs:
-            self._runs[trial.number] = Run(self._parent.client, trial.run_id, self.lease, self._parent.wait_seconds)
+            self._runs[trial.number] = Run(self.parent.client, trial.run_id, self.lease, self.parent.wait_seconds)
         return self._runs[trial.number]
 
     def start(self) -> Trial | None:
@@ -71,24 +70,22 @@ class Ledger:
             self.begin_run(trial)
             self.save()
             try:
-                self.config_of(trial)
+                self.request_of(trial)
             except UserError as error:  # values that are each allowed, but not together
                 self.end(trial, "failed", str(error))
             else:
                 return trial
 
     def begin_run(self, trial: Trial) -> None:
-        run, settings = (
-            self.run_of(trial),
-            {k: v for k, v in self._record.settings.items() if not k.startswith("search.")},
-        )
-        tags = {key: value for key, value in self._parent.tags().items() if not key.startswith("best_")}
+        run = self.run_of(trial)
+        settings = {name: value for name, value in self.record.settings.items() if not name.startswith("search.")}
+        tags = {key: value for key, value in self.parent.tags().items() if not key.startswith("best_")}
         tags |= {"trial": str(trial.number), "status": trial.status}
-        run.begin(f"{self.request.name}-{trial.number}", settings | trial.params, tags, self._parent)
+        run.begin(f"{self.request.name}-{trial.number}", settings | trial.params, tags, self.parent)
         trial.run_id = run.id
 
     def report(self, trial: Trial, events: list[Event], seconds: float) -> None:
-        config = self.config_of(trial)
+        config = self.request_of(trial).config
         trial.seconds += seconds
         for event in events:
             self.run_of(trial).add(event)
@@ -121,7 +118,7 @@ class Ledger:
 
     def save(self) -> None:
         progress = {"trials": [asdict(trial) for trial in self.trials]}
-        write_record(self.lease, replace(self._record, run_id=self._parent.id, progress=progress))
+        write_record(self.lease, replace(self.record, run_id=self.parent.id, progress=progress))
 
 
 @dataclass(frozen=True)
@@ -151,22 +148,22 @@ def check_sweep(request: RunRequest, space: Space, dataset: Dataset) -> tuple[Da
     return dataset, record or RunRecord(request.settings(dataset) | searched, dataset.url)
 
 
-def conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> SweepResult:
+def conclude(ledger: Ledger, dataset: Dataset) -> SweepResult:
+    """Registers the best trial, and writes down its settings and the plots."""
     from .plots import plots
 
-    request, best = ledger.request, ledger.best
+    request, parent, best = ledger.request, ledger.parent, ledger.best
     if best is None:
         raise RunError(f"No trial ran to the end. The first one: {ledger.trials[0].cause}")
-    config, run = ledger.config_of(best), ledger.run_of(best)
+    winner, run = ledger.request_of(best), ledger.run_of(best)
     if not run.id:  # this MLflow is not the one that saw the trial
         ledger.begin_run(best)
         run.end("FINISHED")
         ledger.save()
-    version = registry.registered(run, request.name, config.steps) or publish(
-        run, request.name, config, ledger.folder_of(best), dataset
-    )
+    version = registry.registered(run, request.name, winner.config.steps)
+    version = version or publish(run, winner, dataset, ledger.folder_of(best))
 
-    written, config_file = replace(request, config=config).as_yaml(), home() / "sweeps" / request.name / "best.yaml"
+    written, config_file = winner.as_yaml(), home() / "sweeps" / request.name / "best.yaml"
     ledger.lease.check()
     with as_user_error(config_file):
         write_whole(*open_url(config_file), written.encode())
@@ -176,5 +173,5 @@ def conclude(ledger: Ledger, parent: Run, dataset: Dataset) -> SweepResult:
     parent.tag({"best_trial": best.number, "best_score": best.score, "best_model": registry.uri_of(version)})
 
     scored = [trial for trial in ledger.trials if trial.score is not None]
-    saved = 1 - sum(trial.step for trial in scored) / sum(ledger.config_of(trial).steps for trial in scored)
+    saved = 1 - sum(trial.step for trial in scored) / sum(ledger.request_of(trial).config.steps for trial in scored)
     return SweepResult(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)

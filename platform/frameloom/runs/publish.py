@@ -1,28 +1,25 @@
 """A finished run's last checkpoint, as a version in the registry."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from ..datasets.dataset import Dataset
 from ..errors import NoSuchModel, RunError
 from ..evaluation.left_out import as_json, left_out_of_run, trained_on
 from ..evaluation.lineage import Seen, read_seen
-from ..models.spec import TrainConfig
 from ..tracking.loading import locate
-from ..tracking.registry import register, registered
+from ..tracking.registry import ModelVersion, register, registered
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import VALIDATION
-
-if TYPE_CHECKING:
-    from ..tracking.registry import ModelVersion
+from .request import RunRequest
 
 log = logging.getLogger(__name__)
 
 
-def publish(run: Run, name: str, config: TrainConfig, folder: str, dataset: Dataset) -> "ModelVersion":
+def publish(run: Run, request: RunRequest, dataset: Dataset, folder: str) -> ModelVersion:
     from ..training.trainer import section
 
+    name, config = request.name, request.config
     checkpoint = Checkpoints(folder).load(log.warning)
     if checkpoint is None or checkpoint.step != config.steps:
         raise RunError(f"The last checkpoint in {folder} is lost. The same command trains it again.")

@@ -6,7 +6,7 @@ import logging
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..storage.files import is_local
+from ..tracking.loading import locate
 from ..training.checkpoints import Checkpoints
 from .record import RunRecord, folder_of, read_record, version_in_use
 
@@ -50,14 +51,18 @@ class WorkerRange:
 
 @dataclass(frozen=True)
 class RunRequest:
+    """What the user asked for. It travels unchanged from the command line to the workers."""
+
     preset: str
     config: TrainConfig
     data: str
     name: str
+    _: KW_ONLY
     workers: WorkerRange | None = None
     init_from: str | None = None
     storage: str | None = None
     compiled: bool = False
+    checkpoint_every: int | None = None
 
     def on_its_base(self) -> "RunRequest":
         """With the settings that follow from --init-from, for a model that is built on another."""
@@ -65,8 +70,6 @@ class RunRequest:
             return self
         if self.init_from is None:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
-        from ..tracking.loading import locate
-
         return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
 
     def check(self, dataset: Dataset, *, fresh: bool) -> None:
@@ -126,7 +129,6 @@ class RunRequest:
         if self.init_from is None:
             return None, {}
         from ..models.weights import read_model
-        from ..tracking.loading import locate
         from ..training.trainer import new_model
 
         uri, folder = locate(self.init_from)
