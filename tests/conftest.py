@@ -13,6 +13,7 @@ settings.load_profile("quick")
 
 # Test tensors are tiny, and threads that spin for each other on a busy machine make them many times slower.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # as frameloom.cluster does, but some tests import Ray first
 
 pytest_plugins = ["support.cli"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"

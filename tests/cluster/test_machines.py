@@ -23,10 +23,10 @@ sys.exit(main())
 """
 BESIDE_AN_ACCELERATOR = """
 import sys, torch
-from frameloom.cluster.workers import Rendezvous, _join
+from frameloom.cluster.workers import Rendezvous
 
 torch._C._get_accelerator = lambda: torch.device("mps")
-_join(sys.argv[1], 0, 1, Rendezvous())
+Rendezvous().join(sys.argv[1], 0, 1)
 torch.distributed.all_reduce(torch.ones(1))
 print(torch.distributed.get_backend())
 """

@@ -14,12 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import auto_init_hook, ray_constants
-from ray._private.node import Node
 
 from ..config import home, usable_cores
 from ..errors import UserError
@@ -92,9 +89,6 @@ def connect() -> Iterator[Cluster]:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     os.environ["FRAMELOOM_HOME"] = str(home())  # workers run in other folders
-    # Under `uv run`, Ray would upload the current folder and build an environment for every worker.
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    auto_init_hook.enable_auto_connect = False  # or a straggling thread could start a Ray without these safeguards
     with contextlib.ExitStack() as stack:
         stack.enter_context(retrying())  # before Ray starts, so that its workers inherit it
         if not ray.is_initialized():
@@ -133,9 +127,9 @@ def ray_storage(folder: str, *, multi_node: bool) -> Iterator[tuple[str, Any]]:
 
 @contextlib.contextmanager
 def _embedded() -> Iterator[None]:
-    # Despite its name, this switch is what binds every port to 127.0.0.1, on Linux too.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    from . import hooks  # it imports Ray Data, which must find QUIET set
+
+    hooks.listen_on_loopback()
     # Given a token, Ray writes none into the user's home.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ["RAY_AUTH_MODE"] = "token"
@@ -145,10 +139,7 @@ def _embedded() -> Iterator[None]:
     # Ray offers Apple's GPU, which nothing here computes on, and hides only NVIDIA's when it is told to.
     has_no_gpu = sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     try:
-        # Without a dashboard, the API server only probes cloud metadata addresses, and no setting stops that.
-        # The autoscaler's monitor has nothing to scale, and the log monitor nobody to tell.
-        unneeded = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-        with mock.patch.multiple(Node, **unneeded):
+        with hooks.no_metadata_probe():
             ray.init(
                 address="local",
                 num_cpus=usable_cores(),

@@ -16,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 from ray.data import ExecutionResources
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 from ray.exceptions import RayTaskError
@@ -26,6 +25,7 @@ from ..datasets.dataset import open_dataset
 from ..datasets.loader import Clips
 from ..errors import UserError
 from ..models.spec import Stage
+from .hooks import SchedulerBackoff
 from .placement import MAX_DATA_TASKS, Placement, away_from_gpus
 from .runtime import current_cluster, quiet_data
 
@@ -81,26 +81,13 @@ class Stream:
         ahead = (2 * at_once + 2) * task_bytes
         context.execution_options.resource_limits = ExecutionResources.for_limits(object_store_memory=ahead)
         context.execution_no_progress_timeout_s = -1  # a slow step is no fault
-        context.custom_execution_callback_classes = [_Rest]
+        context.custom_execution_callback_classes = [SchedulerBackoff]
         try:
             for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
                 for chunk in block["batch"].chunks:
                     yield from chunk.to_numpy_ndarray()
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, UserError) else error from None
-
-
-class _Rest(ExecutionCallback):
-    """Once it is far enough ahead, Ray's scheduler spins, and takes the trainer's core and interpreter lock."""
-
-    _seconds, _made = 0.0, 0
-
-    def on_execution_step(self, executor: Any) -> None:
-        operator, state = executor._output_node
-        made = operator.metrics.num_outputs_taken
-        settled, self._made = made == self._made and not state._num_waiting_consumers, made
-        self._seconds = min(0.25, 2 * self._seconds + 0.005) if settled else 0
-        time.sleep(self._seconds)
 
 
 class _Tasks(Datasource):

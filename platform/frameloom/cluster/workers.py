@@ -8,10 +8,8 @@ import contextlib
 import ipaddress
 import logging
 import os
-import shutil
 import socket
 import sys
-import tempfile
 import threading
 import time
 import uuid
@@ -28,14 +26,12 @@ import torch.distributed as dist
 from ray.exceptions import RayError, RayTaskError
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.v2._internal.callbacks import DatasetsCallback
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
 from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
 from ..runs.request import WorkerRange
 from ..training.timeline import Event
+from .hooks import WORKER_LOST, RendezvousBackend, WithoutCleaner
 from .job import EventQueue, Message, TrainingJob
 from .placement import process_group_backend, room, wait_for_workers
 from .runtime import current_cluster, ray_storage
@@ -49,12 +45,8 @@ SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0
 _listener: list[socket.socket] = []
 
 
-class _Trainer(TorchTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        # Each of the two starts a process. Workers make their own datasets, and are asked to stop, never killed.
-        unneeded = (DatasetsCallback, PlacementGroupCleanerCallback)
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [callback for callback in callbacks if not isinstance(callback, unneeded)]
+class _Trainer(WithoutCleaner, TorchTrainer):
+    pass
 
 
 def run_on_workers(
@@ -141,7 +133,7 @@ def _cause_of_death(error: ray.train.TrainingFailedError) -> str:
 
 
 def _is_loss(failure: Exception) -> bool:
-    if isinstance(failure, WorkerHealthCheckFailedError | WorkerGroupStartupFailedError):
+    if isinstance(failure, WORKER_LOST):
         return True
     # A survivor may report the broken connection before Ray notices the death.
     if isinstance(failure, RuntimeError) and any(word in str(failure) for word in ("gloo", "NCCL", "TCPStore")):
@@ -213,48 +205,35 @@ def _work(job: TrainingJob, queue: Any) -> None:
 
 @dataclass
 class Rendezvous(TorchConfig):
+    """How workers find each other: through a file on one machine, and on several at the address that Ray uses."""
+
     multi_node: bool = False
     wants_gpu: bool = False
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _Backend
+        return RendezvousBackend
 
+    def listen(self) -> tuple[str, int]:
+        host = ray.util.get_node_ip_address()
+        _listener.append(socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]))
+        return host, _listener[-1].getsockname()[1]
 
-class _Backend(Backend):
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        self._folder, size = tempfile.mkdtemp(prefix="frameloom-"), len(worker_group)
-        if size > 1:
-            place = worker_group.execute_single(0, _listen) if backend_config.multi_node else f"{self._folder}/store"
-            ray.get([worker_group.execute_single_async(n, _join, place, n, size, backend_config) for n in range(size)])
-
-    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _listen() -> tuple[str, int]:
-    host = ray.util.get_node_ip_address()
-    _listener.append(socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0]))
-    return host, _listener[-1].getsockname()[1]
-
-
-def _join(place: str | tuple[str, int], rank: int, size: int, config: Rendezvous) -> None:
-    timeout = timedelta(seconds=config.timeout_s)
-    store: dist.Store
-    if isinstance(place, str):
-        store = dist.FileStore(place, size)
-        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = (
-            "lo0" if sys.platform == "darwin" else "lo"
-        )
-    else:
-        listening = _listener.pop().detach() if rank == 0 else None
-        store = dist.TCPStore(*place, size, is_master=rank == 0, timeout=timeout, master_listen_fd=listening)
-        if interface := _interface_of(ray.util.get_node_ip_address()):  # or gloo goes by the host's name
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-    backend = process_group_backend(wants_gpu=config.wants_gpu)
-    dist.init_process_group(backend, store=store, timeout=timeout, world_size=size, rank=rank)
+    def join(self, place: str | tuple[str, int], rank: int, size: int) -> None:
+        timeout = timedelta(seconds=self.timeout_s)
+        store: dist.Store
+        if isinstance(place, str):
+            store = dist.FileStore(place, size)
+            os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = (
+                "lo0" if sys.platform == "darwin" else "lo"
+            )
+        else:
+            listening = _listener.pop().detach() if rank == 0 else None
+            store = dist.TCPStore(*place, size, is_master=rank == 0, timeout=timeout, master_listen_fd=listening)
+            if interface := _interface_of(ray.util.get_node_ip_address()):  # or gloo goes by the host's name
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        backend = process_group_backend(wants_gpu=self.wants_gpu)
+        dist.init_process_group(backend, store=store, timeout=timeout, world_size=size, rank=rank)
 
 
 def _interface_of(host: str) -> str | None:
