@@ -49,7 +49,7 @@ def dry_run(request: "RunRequest", dataset: "Dataset", more: dict[str, Any], *, 
     from ..evaluation import left_out
     from ..training.timeline import timeline
 
-    request.base()
+    request.base(lease=None)
     for stage, steps in timeline(request.config):
         log.info(
             "Stage %s: %d steps of %d clips of %d frames.", stage.name, len(steps), stage.batch_size, stage.clips.length

@@ -8,7 +8,7 @@ import ray
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import Stopped
 from ..runs.ledger import Ledger, SweepResult, check_sweep, conclude
-from ..runs.record import folder_of, stop_requests, working_on
+from ..runs.record import folder_of, read_base, stop_requests, working_on
 from ..runs.request import RunRequest, require_shared
 from ..runs.search import Space, Trial, describe_space, quarter_steps
 from ..storage.retry import wait_limit
@@ -45,8 +45,9 @@ def _search(ledger: Ledger, dataset: Dataset, at_once: int | None) -> None:
     workers = request.workers.min if request.workers else 1
     log.info("Searching %s.", "  ".join(f"{name}={values}" for name, values in describe_space(ledger.space).items()))
     # `latest` may have moved since the sweep began, and all its trials must start alike.
-    began_from = parent.tags().get("base") if parent.id else None
-    base, base_tag = replace(request, init_from=began_from or request.init_from).base()
+    kept = read_base(ledger.lease.url) if request.init_from and ledger.trials else None
+    began_from = kept.model if kept else parent.tags().get("base") if parent.id else None
+    base, base_tag = replace(request, init_from=began_from or request.init_from).base(ledger.lease)
     with connect() as cluster:
         require_shared(dataset, ledger.lease.url, multi_node=cluster.multi_node)
         # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.

@@ -10,7 +10,7 @@ from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..runs.publish import publish
-from ..runs.record import RunRecord, folder_of, stop_requests, working_on, write_record
+from ..runs.record import RunRecord, folder_of, read_base, stop_requests, working_on, write_record
 from ..runs.request import RunRequest, WorkerRange, check_run, require_shared
 from ..storage.lease import Lease
 from ..tracking import connection, registry
@@ -47,7 +47,7 @@ def train(request: RunRequest) -> TrainResult:
             saved = _run(request, dataset, lease, run, fresh=not saved)
         try:
             with run.ended_by_errors():
-                version = version or publish(run, request, dataset, folder)
+                version = version or publish(run, request, dataset, folder, read_base(folder))
             run.end("FINISHED")
             metrics = run.metrics()
         except connection.ServerUnavailable as error:
@@ -56,7 +56,7 @@ def train(request: RunRequest) -> TrainResult:
 
 
 def _run(request: RunRequest, dataset: Dataset, lease: Lease, run: Run, *, fresh: bool) -> int:
-    base, base_tag = request.base() if fresh else (None, {})
+    base, base_tag = request.base(lease) if fresh else (None, {})
     with connect() as cluster:
         require_shared(dataset, lease.url, multi_node=cluster.multi_node)
         workers, settings = request.worker_range(cluster.gpus), request.settings(dataset)

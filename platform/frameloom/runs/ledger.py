@@ -14,7 +14,7 @@ from ..tracking import registry
 from ..tracking.runs import Run
 from ..training.timeline import Event
 from .publish import publish
-from .record import RunRecord, folder_of, read_record, version_in_use, write_record
+from .record import RunRecord, folder_of, read_base, read_record, version_in_use, write_record
 from .request import RunRequest
 from .search import Space, Status, Trial, best_of, describe_space, propose, quarters_done
 
@@ -161,7 +161,7 @@ def conclude(ledger: Ledger, dataset: Dataset) -> SweepResult:
         run.end("FINISHED")
         ledger.save()
     version = registry.registered(run, request.name, winner.config.steps)
-    version = version or publish(run, winner, dataset, ledger.folder_of(best))
+    version = version or publish(run, winner, dataset, ledger.folder_of(best), read_base(ledger.lease.url))
 
     written, config_file = winner.as_yaml(), home() / "sweeps" / request.name / "best.yaml"
     ledger.lease.check()

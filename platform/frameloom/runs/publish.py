@@ -11,12 +11,13 @@ from ..tracking.registry import ModelVersion, register, registered
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import VALIDATION
+from .record import BaseRecord
 from .request import RunRequest
 
 log = logging.getLogger(__name__)
 
 
-def publish(run: Run, request: RunRequest, dataset: Dataset, folder: str) -> ModelVersion:
+def publish(run: Run, request: RunRequest, dataset: Dataset, folder: str, base: BaseRecord | None) -> ModelVersion:
     from ..training.trainer import section
 
     name, config = request.name, request.config
@@ -30,7 +31,13 @@ def publish(run: Run, request: RunRequest, dataset: Dataset, folder: str) -> Mod
     keys = {"model": VALIDATION + metric}
     keys |= {key.split("/")[1]: key for key in metrics if key.startswith("baseline/") and key.endswith(f"/{metric}")}
     validation = {who: metrics[key] for who, key in keys.items() if key in metrics}
-    seen = [*trained_on(config, dataset), *run.persist(lambda: _seen_by(tags.get("base")))]
+    seen = list(trained_on(config, dataset))
+    if request.init_from and base:
+        tags, seen = tags | {"base": base.model}, seen + base.seen
+    elif "base" in tags:  # 0.2.0 kept nothing but this tag
+        seen += run.persist(lambda: _seen_by(tags["base"]))
+    elif request.init_from:
+        log.warning("This MLflow does not know the model that the run started from, so its sources cannot be recorded.")
     step, left_out = checkpoint.step, as_json(left_out_of_run(config, dataset))
     # An attempt that seemed to fail may have gone through.
     return run.persist(
@@ -38,10 +45,10 @@ def publish(run: Run, request: RunRequest, dataset: Dataset, folder: str) -> Mod
     )
 
 
-def _seen_by(base: str | None) -> list[Seen]:
+def _seen_by(base: str) -> list[Seen]:
     """A base that is only out of reach raises, or `promote` would for good take its footage as new to this model."""
     try:
-        return read_seen(locate(base).folder) if base else []
+        return read_seen(locate(base).folder)
     except NoSuchModel as error:
         log.warning("The sources of the model that this one started from cannot be recorded. %s", error)
         return []

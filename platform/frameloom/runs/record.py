@@ -15,6 +15,7 @@ from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..datasets.manifest import split_version, versions
 from ..errors import UserError
+from ..evaluation.lineage import Seen
 from ..storage.files import absolute_url, is_local, open_url, read_if_there
 from ..storage.lease import Lease, leased
 from ..storage.retry import retrying
@@ -33,6 +34,14 @@ class RunRecord:
     progress: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class BaseRecord:
+    """The model that a run or a sweep started from. It is kept at the start, since it may be gone by the end."""
+
+    model: str
+    seen: list[Seen]
+
+
 def folder_of(kind: str, name: str, storage: str | None) -> str:
     """`kind` is `runs` or `sweeps`."""
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
@@ -48,12 +57,8 @@ def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
 
 
 def read_record(folder: str) -> RunRecord | None:
-    if (data := read_if_there(f"{folder}/record.json")) is None:
+    if (stored := _read_json(f"{folder}/record.json")) is None:
         return None
-    try:
-        stored = json.loads(data)
-    except ValueError:
-        raise UserError(f"{folder}/record.json is damaged. Use another --name to start again.") from None
     if (found := stored.pop("format")) > FORMAT:
         raise UserError(f"{folder} has run format {found}; this Frameloom reads up to {FORMAT}.")
     return RunRecord(**stored)
@@ -61,6 +66,24 @@ def read_record(folder: str) -> RunRecord | None:
 
 def write_record(lease: Lease, record: RunRecord) -> None:
     lease.write(f"{lease.url}/record.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
+
+
+def read_base(folder: str) -> BaseRecord | None:
+    stored = _read_json(f"{folder}/base.json")
+    return None if stored is None else BaseRecord(stored["model"], [Seen(*row) for row in stored["seen"]])
+
+
+def write_base(lease: Lease, base: BaseRecord) -> None:
+    lease.write(f"{lease.url}/base.json", json.dumps(vars(base)).encode())
+
+
+def _read_json(url: str) -> Any:
+    if (data := read_if_there(url)) is None:
+        return None
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise UserError(f"{url} is damaged. Use another --name to start again.") from None
 
 
 def version_in_use(asked: Dataset, data: str, record: RunRecord) -> Dataset:

@@ -17,13 +17,15 @@ from ..config import threads
 from ..datasets.dataset import Dataset
 from ..errors import UserError
 from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
+from ..evaluation.lineage import read_seen
 from ..fields import differences, fields_of, with_new_fields
 from ..models.folder import read_config
 from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..storage.files import is_local
+from ..storage.lease import Lease
 from ..tracking.loading import locate
 from ..training.checkpoints import Checkpoints
-from .record import RunRecord, folder_of, read_record, version_in_use
+from .record import BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -124,8 +126,8 @@ class RunRequest:
                 "Use another --name, or the first settings to resume it."
             )
 
-    def base(self) -> tuple["VideoModel | None", dict[str, Any]]:
-        """The model to start from, and a tag that names it for good."""
+    def base(self, lease: Lease | None) -> tuple["VideoModel | None", dict[str, Any]]:
+        """The model to start from, and a tag that names it for good. Its name and sources go in the leased folder."""
         if self.init_from is None:
             return None, {}
         from ..models.weights import read_model
@@ -134,6 +136,8 @@ class RunRequest:
         uri, folder = locate(self.init_from)
         base = read_model(folder)
         new_model(self.config).start_from(base)  # so that a model that does not fit is refused now
+        if lease:
+            write_base(lease, BaseRecord(uri, read_seen(folder)))
         return base, {"base": uri}
 
 
