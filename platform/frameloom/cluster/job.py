@@ -62,10 +62,10 @@ class TrainingJob:
                 model.start_from(ray.get(self.base))
 
         yield from Loop(
-            Trainer(config, new_model(config), device, compiled=self.request.compiled),
-            Stream(self.dataset, config.seed, self.placement),
-            Checkpoints(self.folder, self.lease),
-            initialise,
+            trainer=Trainer(config, new_model(config), device, compiled=self.request.compiled),
+            batches=Stream(self.dataset, config.seed, self.placement),
+            checkpoints=Checkpoints(self.folder, self.lease),
+            initialise=initialise,
             validate=None if self.validate_at is None else functools.partial(validate, dataset),
             validate_at=self.validate_at or frozenset(),
             checkpoint_every=self.request.checkpoint_every,

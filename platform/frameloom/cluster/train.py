@@ -118,10 +118,8 @@ def _follow(job: TrainingJob, workers: WorkerRange, run: Run) -> int:
 
 
 def _note(event: Event) -> str:
-    losses = {name.removeprefix("loss/"): value for name, value in event.metrics.items() if name.startswith("loss/")}
-    return (
-        f"{_numbers(dict(list(losses.items())[:2]))}  {event.metrics['clips_per_second']:.3g} clips/s" if losses else ""
-    )
+    losses = [(name.removeprefix("loss/"), value) for name, value in event.metrics.items() if name.startswith("loss/")]
+    return f"{_numbers(dict(losses[:2]))}  {event.metrics['clips_per_second']:.3g} clips/s" if losses else ""
 
 
 def _numbers(metrics: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import io
 import logging
 import os
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ from ..training.timeline import Event
 from .job import TrainingJob
 from .placement import Placement
 from .runtime import ray_storage
+from .workers import run_on_workers
 
 if TYPE_CHECKING:  # every trial imports this module, and needs no MLflow
     from ..runs.ledger import Ledger
@@ -55,16 +56,13 @@ class Trainable(tune.Trainable):
         self._job: TrainingJob = config["job"]
         self._reservation: Any = None
         self._began_at: int | None = None
-        self._events = self._job.run() if config["workers"] == 1 else self._on_workers(config["workers"])
+        if (count := config["workers"]) == 1:
+            self._events = self._job.run()
+        else:
+            self._events = run_on_workers(self._job, WorkerRange(count, count, 1), on_reservation=self._reserved)
 
-    def _on_workers(self, workers: int) -> Generator[Event, None, None]:
-        from .workers import run_on_workers
-
-        yield from run_on_workers(
-            self._job,
-            WorkerRange(workers, workers, 1),
-            on_reservation=lambda group: setattr(self, "_reservation", group),
-        )
+    def _reserved(self, group: Any) -> None:
+        self._reservation = group
 
     def step(self) -> dict[str, Any]:
         """Trains up to the next validation, or for a few seconds, so that progress shows and a stop is prompt."""

@@ -52,8 +52,14 @@ def folder_of(kind: str, name: str, storage: str | None) -> str:
 @contextlib.contextmanager
 def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
     """Takes the folder's lease, and from then on waits for storage that is away."""
-    with leased(folder, "Wait for it, or use another --name.") as lease, retrying(), _watching(dataset.url, folder):
-        yield lease
+    done = threading.Event()
+    with leased(folder, "Wait for it, or use another --name.") as lease, retrying():
+        if remote := next((url for url in (dataset.url, folder) if not is_local(url)), None):
+            threading.Thread(target=_watch, args=(remote, done), daemon=True).start()
+        try:
+            yield lease
+        finally:
+            done.set()
 
 
 def read_record(folder: str) -> RunRecord | None:
@@ -95,19 +101,8 @@ def version_in_use(asked: Dataset, data: str, record: RunRecord) -> Dataset:
     return open_dataset(f"{asked.url}@{began_with}")
 
 
-@contextlib.contextmanager
-def _watching(*urls: str) -> Iterator[None]:
-    """Tells the user when storage is away or slow. Workers wait for it too, but their logs are not shown."""
-    done = threading.Event()
-    if remote := next((url for url in urls if not is_local(url)), None):
-        threading.Thread(target=_watch, args=(remote, done), daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
-
-
 def _watch(url: str, done: threading.Event) -> None:
+    """Tells the user when storage is away or slow. Workers wait for it too, but their logs are not shown."""
     slow_in_a_row = 0
     while not done.wait(SECONDS_BETWEEN_PROBES):
         began = time.monotonic()

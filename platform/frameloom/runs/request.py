@@ -113,9 +113,8 @@ class RunRequest:
 
     def as_yaml(self, more: dict[str, Any] | None = None) -> str:
         """What `--config` takes."""
-        return yaml.safe_dump(
-            {"preset": self.preset, **self.config.model_dump(mode="json"), **(more or {})}, sort_keys=False
-        )
+        settings = {"preset": self.preset, **self.config.model_dump(mode="json"), **(more or {})}
+        return yaml.safe_dump(settings, sort_keys=False)
 
     def refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
         if before["family"] != now["family"]:

@@ -92,7 +92,7 @@ def register(
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         texts = {key: str(value) for key, value in facts.items()}
-        known = _numbers(client, name)
+        known = _version_numbers(client, name)
         run.check_lease()
         made = client.create_model_version(name, source, run.id, texts, description=card[:5000])
         try:
@@ -100,7 +100,7 @@ def register(
         except LeaseLost:
             # MLflow cannot refuse a request that a frozen process sends late, so it is undone here. A version that
             # overtook none stays: it was made in good order, and the successor may have handed it out.
-            if any(number < int(made.version) for number in _numbers(client, name) - known):
+            if any(number < int(made.version) for number in _version_numbers(client, name) - known):
                 client.delete_model_version(name, made.version)
             raise
         # MLflow's client repeats a request whose answer was lost.
@@ -110,7 +110,7 @@ def register(
         return first
 
 
-def _numbers(client: MlflowClient, name: str) -> set[int]:
+def _version_numbers(client: MlflowClient, name: str) -> set[int]:
     return {int(version.version) for version in _every(partial(client.search_model_versions, f"name = '{name}'"))}
 
 
