@@ -51,11 +51,11 @@ def test_a_private_ray_is_on_loopback_and_has_no_api_server(cluster):
     assert not [word for daemon in daemons for word in daemon.cmdline() if word.endswith("dashboard/dashboard.py")]
 
 
-def test_the_trainer_starts_no_cleaner(cluster, tmp_path):
+def test_the_trainer_starts_no_cleaner_and_no_dataset_manager(cluster, tmp_path):
     ours = trainer(lambda: None, 1, tmp_path)
     stock = workers.TorchTrainer._create_default_callbacks(ours)
     left_out = set(map(type, stock)) - set(map(type, ours._create_default_callbacks()))
-    assert left_out == {hooks.PlacementGroupCleanerCallback}
+    assert left_out == {hooks.PlacementGroupCleanerCallback, hooks.DatasetsCallback}
 
 
 def test_the_scheduler_backs_off_while_nobody_takes_a_batch(cluster, squares, monkeypatch):

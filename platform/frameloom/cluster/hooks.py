@@ -16,6 +16,7 @@ from ray._private import ray_constants
 from ray._private.node import Node
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.train.backend import Backend
+from ray.train.v2._internal.callbacks import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
 
@@ -37,15 +38,16 @@ def no_metadata_probe() -> AbstractContextManager[Any]:
     return mock.patch.object(Node, "start_api_server")
 
 
-class WithoutCleaner:
+class FewerCallbacks:
     """A trainer's mixin. Ray Train's cleaner asks that API server, and each run's end would wait 12 s for its answer.
 
-    Workers are asked to stop, never killed, and a sweep itself frees the reservation of a trial that died.
+    Workers are asked to stop, never killed, and a sweep itself frees the reservation of a trial that died. They make
+    their own datasets, so the process that would hand datasets out is left out too.
     """
 
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [callback for callback in callbacks if not isinstance(callback, PlacementGroupCleanerCallback)]
+        return [one for one in callbacks if not isinstance(one, PlacementGroupCleanerCallback | DatasetsCallback)]
 
 
 class RendezvousBackend(Backend):

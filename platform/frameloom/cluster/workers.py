@@ -31,7 +31,7 @@ from ray.util.placement_group import PlacementGroup
 from ..errors import RunError, UserError
 from ..runs.request import WorkerRange
 from ..training.timeline import Event
-from .hooks import WORKER_LOST, RendezvousBackend, WithoutCleaner
+from .hooks import WORKER_LOST, FewerCallbacks, RendezvousBackend
 from .job import EventQueue, Message, TrainingJob
 from .placement import process_group_backend, room, wait_for_workers
 from .runtime import current_cluster, ray_storage
@@ -45,7 +45,7 @@ SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_SURVEYS, SECONDS_BEFORE_WAITING_ALOUD = 0
 _listener: list[socket.socket] = []
 
 
-class _Trainer(WithoutCleaner, TorchTrainer):
+class _Trainer(FewerCallbacks, TorchTrainer):
     pass
 
 
