@@ -18,6 +18,7 @@ def test_on_unseen_shapes_it_beats_black_and_frozen_keypoints_and_finds_the_shap
     settings = {"steps": 1600, "seed": seed, "backbone": "", "test_clips": 32}
     _, scores = learn(with_fields(preset("monkeynet-small"), settings), shapes)
     model = scores["model"].means()
-    assert model["l1"] < 0.6 * scores["black"].means()["l1"]
-    assert model["l1"] < 0.5 * scores["frozen keypoints"].means()["l1"]
+    for error in (model["l1"], scores["relative transfer"].means()["l1"]):  # only the second depends on training
+        assert error < 0.6 * scores["black"].means()["l1"]
+        assert error < 0.5 * scores["frozen keypoints"].means()["l1"]
     assert model["keypoint_error"] < 1.5

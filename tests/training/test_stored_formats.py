@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from frameloom.models.contract import fit_picture
+from frameloom.models.monkeynet.keypoints import Transfer
+from frameloom.models.task import Size
+from frameloom.models.tensors import to_uint8
 from frameloom.models.weights import read_model
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.trainer import Trainer, new_model, section
@@ -29,7 +33,7 @@ def test_a_stored_interpolator_predicts_what_it_did():
     np.testing.assert_allclose(made[None].astype(float), np.load(STORED / "bmbc-tiny/expected.npz")["frames"], atol=1)
 
 
-@pytest.mark.parametrize("family", ["p2p", "bmbc", "monkeynet", "videoae", "videoae4d"])
+@pytest.mark.parametrize("family", ["p2p", "bmbc", "videoae", "videoae4d"])
 def test_a_small_model_of_0_2_0_predicts_what_it_did(family):
     """`calls.json` has each call's parameters, and `calls.npz` its arrays, as NUMBER/in/NAME and NUMBER/out/NAME."""
     folder = RELEASED / f"{family}-small"
@@ -40,6 +44,19 @@ def test_a_small_model_of_0_2_0_predicts_what_it_did(family):
         for name, values in expected.items():
             assert (made[name].shape, made[name].dtype) == (values.shape, values.dtype)
             np.testing.assert_allclose(made[name].astype(float), values, atol=1 if values.dtype == np.uint8 else 1e-4)
+
+
+@torch.no_grad()
+def test_the_network_of_0_2_0s_small_monkeynet_paints_what_it_did():
+    """`animate` now applies its motion to the still itself, so the stored answers are those of the network alone."""
+    model, arrays = read_model(RELEASED / "monkeynet-small"), np.load(RELEASED / "monkeynet-small/calls.npz")
+    still, *driver = (
+        fit_picture(one, Size(64, 64), model.device) for one in (arrays["0/in/still"], *arrays["0/in/driver"])
+    )
+    source, seen = model.source(still, model.detector(still)), model.detector(torch.cat(driver))
+    for number, points in enumerate([Transfer()(source.points, seen.rows(slice(1)), seen), model.future(source, 3)]):
+        made = to_uint8(model.frames(source, points).pictures)
+        np.testing.assert_allclose(made.astype(float), arrays[f"{number}/out/clip"], atol=1)
 
 
 def test_a_stored_checkpoint_restores():

@@ -28,6 +28,8 @@ class MonkeyNetModelConfig(Config):
     """Weight of the plainly warped source's error."""
     coarse_weight: NonNegativeFloat = 0
     """Weight of the error of blurred frames, which helps to find large motions. The paper has none."""
+    equivariance_weight: NonNegativeFloat = 0
+    """Weight of the keypoints' error on a moved, stretched and recoloured copy of a frame. The paper has none."""
 
     size: int = Field(default=64, ge=16)
     """Side of the square pictures."""
@@ -72,7 +74,7 @@ class MonkeyNetModelConfig(Config):
     predictor_width: PositiveInt = 1024
     hold_covariance: bool = False
     """In image-to-video, keep the still's covariances in place of predicted ones."""
-    transfer: Literal["relative", "absolute"] = "relative"
+    transfer: Literal["measured", "relative", "absolute"] = "relative"
     """What `animate` does unless told otherwise."""
 
     @model_validator(mode="after")
@@ -81,6 +83,8 @@ class MonkeyNetModelConfig(Config):
             raise ValueError("size must be a multiple of 2^depth and of motion_size, and motion_size of 2^motion_depth")
         if self.size < 4 * 2**self.critic_blocks - 3:
             raise ValueError(f"{self.critic_blocks} critic blocks need a larger size")
+        if not self.from_warp and self.transfer == "measured":
+            raise ValueError("measured transfer needs from_warp")
         return self
 
 
@@ -111,7 +115,7 @@ class MonkeyNetConfig(TrainConfig):
     task: ClassVar = Animate
     clip_flags: ClassVar[str] = "--predictor.frames, --model.size"
     glossary: ClassVar = {
-        "l1": Meaning("Mean absolute error of a clip rebuilt from its first frame and its keypoints.", False),
+        "l1": Meaning("Mean absolute error of a clip rebuilt from its first frame and its motion.", False),
         "resnet18_distance": Meaning("Squared distance between ResNet-18 embeddings. Not the paper's AED.", False),
         "resnet18_frechet": Meaning("Fréchet distance between all those embeddings. Not the paper's FID.", False),
         "keypoint_error": Meaning("Pixels from the best keypoint to the moving shape's centroid.", False),

@@ -5,13 +5,14 @@ it stays in full precision under autocast. Pictures are N×3×H×W in [0, 1].
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..layers.warp import axis, corner_grid, resize
+from ..layers.warp import axis, pixel_grid, resize
 from ..tensors import full_precision
 
 TEMPERATURE = 0.1
@@ -129,22 +130,23 @@ def _palette(count: int, like: Tensor) -> Tensor:
 
 
 def with_keypoints(pictures: Tensor, points: Keypoints) -> Tensor:
-    size = pictures.shape[-1]
-    pixels = corner_grid(size, points.mean)
+    height, width = pictures.shape[2:]
+    pixels = pixel_grid((height, width), pictures.device, corners=True)
     for place, colour in zip(points.mean.unbind(1), _palette(points.mean.shape[1], pictures), strict=True):
-        distance = (pixels - place[:, None, None]).norm(dim=-1) * (size - 1) / 2
-        pictures = torch.lerp(pictures, colour[:, None, None], (size / 64 + 1 - distance).clamp(0, 1)[:, None])
+        x, y = (pixels - place[..., None, None]).unbind(1)
+        distance = torch.hypot(x * (width - 1) / 2, y * (height - 1) / 2)
+        pictures = torch.lerp(pictures, colour[:, None, None], (height / 64 + 1 - distance).clamp(0, 1)[:, None])
     return pictures
 
 
-def masks_picture(masks: Tensor, size: int) -> Tensor:
+def masks_picture(masks: Tensor, size: Sequence[int]) -> Tensor:
     """Each part in its keypoint's colour, and the background black."""
     coloured = (masks[:, 1:, None] * _palette(masks.shape[1] - 1, masks)[:, :, None, None]).sum(1)
-    return resize(coloured, (size, size))
+    return resize(coloured, size)
 
 
-def flow_picture(flow: Tensor, size: int) -> Tensor:
+def flow_picture(flow: Tensor, size: Sequence[int]) -> Tensor:
     """Hue is direction. White is rest, and full colour an eighth of the picture's width."""
-    x, y = resize(flow, (size, size)).unbind(1)
+    x, y = resize(flow, size).unbind(1)
     strength = (4 * torch.hypot(x, y)).clamp(max=1)[:, None]
     return 1 - strength * (1 - _colours(torch.atan2(y, x) / (2 * math.pi)).movedim(-1, 1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,21 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel
 from ..layers.hub import available
 from ..layers.losses import coarse_error, least_squares
 from ..layers.resnet import ResNet18
+from ..layers.warp import corner_grid
 from ..spec import Protocol
-from ..tensors import autocast, to_uint8
+from ..tensors import full_precision, to_device, to_float, to_uint8
 from . import keypoints, scoring
 from .config import ANIMATOR, PREDICTOR, VALIDATION, MonkeyNetConfig
 from .keypoints import Keypoints, Transfer, render
-from .network import Critic, DenseMotion, Detector, Generator, KeypointPredictor, Motion
-from .task import Animate
-
-PIXELS_AT_ONCE = 16 * 64 * 64
-MAX_PREDICTED_FRAMES = 10_000
+from .network import Critic, DenseMotion, Detector, Generator, KeypointPredictor, Motion, deform
 
 
 class EncodedSource(NamedTuple):
@@ -69,14 +64,19 @@ class MonkeyNet(VideoModel):
         pictures, warped = self.generator(source.levels, motion.flow, changes)
         return GeneratedFrames(pictures, warped, motion, maps)
 
-    def pair_losses(self, pairs: Tensor) -> Losses:
+    def pair_losses(self, pairs: Tensor, draws: Draws | None = None) -> Losses:
         """For B×2×3×H×W sources and driving frames x, predictions x̂, and the critic's features D_i (D_0 is pixels):
 
         L = Σ_i λ_i·mean|D_i(x̂) − D_i(x)| + mean (1 − D(x̂))², and for the critic, mean[(1 − D(x))² + D(x̂)²].
         """
         settings, count, truth = self.settings, len(pairs), pairs[:, 1]
-        points = self.detector(torch.cat([pairs[:, 0], truth]))
-        driving = points.rows(slice(count, None))
+        pictures = [pairs[:, 0], truth]
+        if settings.equivariance_weight:
+            assert draws
+            copies, affine = distorted(truth, draws)
+            pictures.append(copies)
+        points = self.detector(torch.cat(pictures))
+        driving = points.rows(slice(count, 2 * count))
         made = self.frames(self.source(pairs[:, 0], points.rows(slice(count))), driving)
 
         terms = {"pixel": F.l1_loss(made.pictures, truth), "warp": F.l1_loss(made.warped, truth)}
@@ -84,6 +84,9 @@ class MonkeyNet(VideoModel):
         if settings.coarse_weight:
             terms["coarse"] = coarse_error(made.pictures - truth)
             total = total + settings.coarse_weight * terms["coarse"]
+        if settings.equivariance_weight:
+            terms["equivariance"] = F.l1_loss(mapped(points.mean[2 * count :], affine), driving.mean)
+            total = total + settings.equivariance_weight * terms["equivariance"]
         if not settings.critic_blocks:
             return Losses({ANIMATOR: total}, terms)
 
@@ -101,7 +104,7 @@ class MonkeyNet(VideoModel):
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         if stage != PREDICTOR:
-            return self.pair_losses(clips)
+            return self.pair_losses(clips, draws)
         with torch.no_grad():
             found = [self.detector(frames) for frames in clips.flatten(0, 1).split(512)]
         error = self.predictor.error(Keypoints(*map(torch.cat, zip(*found, strict=True))), clips.shape[1])
@@ -116,8 +119,13 @@ class MonkeyNet(VideoModel):
             "frozen keypoints": self.frames(source, source.points).pictures[:, None].expand_as(clips),
             "black": torch.zeros_like(clips),
         }
-        if thorough and config.predictor.share:
-            made["image to video"] = self.frames(source, self._future(source, length)).pictures.view_as(clips)
+        # Validation scores the network itself, since training cannot change motion that is measured.
+        if thorough:
+            made["model"] = self._animated(clips)
+            if self.settings.transfer == "measured":
+                made["relative transfer"] = self._animated(clips, transfer="relative")
+            if config.predictor.share:
+                made["image to video"] = self._animated(clips, image_to_video=True, frames=length)
 
         backbone, true_codes, unavailable = None, None, {}
         if thorough and config.backbone:
@@ -144,7 +152,7 @@ class MonkeyNet(VideoModel):
         rows = {
             "truth": keypoints.with_keypoints(clips.flatten(0, 1), points),
             "rebuilt": made.pictures,
-            "masks": keypoints.masks_picture(made.motion.masks, self.size),
+            "masks": keypoints.masks_picture(made.motion.masks, clips.shape[3:]),
             "absolute": self.frames(other, points).pictures,
             "relative": self.frames(other, carried).pictures,
         }
@@ -160,58 +168,42 @@ class MonkeyNet(VideoModel):
         """The still, moved like `driver`, a few frames at a time. The options are those of `frameloom animate`."""
         return self.run(still, driver, **options)
 
-    @torch.inference_mode()
-    def moved(self, still: np.ndarray, driver: Iterable[np.ndarray] | None, options: Animate) -> Iterator[np.ndarray]:
-        is_relative = (options.transfer or self.settings.transfer) == "relative" and driver is not None
-        if (options.scale or options.adapt_covariance) and not is_relative:
-            raise UserError("Scaling and adapting covariances apply to relative transfer from a driver only.")
-        picture = self.fitted(still)
-        with autocast(self.config.precision, self.device):
-            source = self.source(picture, self.detector(picture))
-        carry = Transfer(is_relative, options.scale, options.clamp, options.adapt_covariance)
-        first, frames = None, options.frames
-        for shown, seen in (
-            self._predicted(source, frames) if driver is None else self._detected(islice(driver, frames))
-        ):
-            first = first or seen.rows(slice(1))
-            with autocast(self.config.precision, self.device):
-                made = self.frames(source, driving := carry(source.points, first, seen))
-            yield from to_uint8(self._panels(shown, seen, made, driving) if options.explain else made.pictures)
-
-    @property
-    def _at_once(self) -> int:
-        return max(1, PIXELS_AT_ONCE * (16 if self.device.type == "cuda" else 1) // self.size**2)
+    def future(self, source: EncodedSource, frames: int) -> Keypoints:
+        return self.predictor.future(source.points, frames, hold_covariance=self.settings.hold_covariance)
 
     def _encode_clips(self, clips: Tensor) -> tuple[Keypoints, EncodedSource]:
         points = self.detector(clips.flatten(0, 1))
         return points, self.source(clips[:, 0], points.rows(slice(None, None, clips.shape[1])))
 
-    def _future(self, source: EncodedSource, frames: int) -> Keypoints:
-        return self.predictor.future(source.points, frames, hold_covariance=self.settings.hold_covariance)
+    def _animated(self, clips: Tensor, **options: Any) -> Tensor:
+        """Each clip's first frame, driven by that clip."""
+        made = [self.animate(clip[0], clip, **options) for clip in to_uint8(clips)]
+        return to_float(to_device(np.stack(made), self.device))
 
-    def _detected(self, driver: Iterator[np.ndarray]) -> Iterator[tuple[Tensor, Keypoints]]:
-        # Shrunk as they come, so that a batch of 4K frames is never held.
-        while batch := [self.fitted(frame) for frame in islice(driver, self._at_once)]:
-            with autocast(self.config.precision, self.device):
-                points = self.detector(pictures := torch.cat(batch))
-            yield pictures, points
 
-    def _predicted(self, source: EncodedSource, frames: int | None) -> Iterator[tuple[Tensor, Keypoints]]:
-        if not self.config.predictor.share:
-            raise UserError("This model was trained without its keypoint predictor, so it needs a driver.")
-        if (frames := frames or self.config.predictor.frames) > MAX_PREDICTED_FRAMES:
-            raise UserError(f"Without a driver, the limit is {MAX_PREDICTED_FRAMES:,} frames.")
-        future = self._future(source, frames)
-        for start in range(0, frames, self._at_once):
-            points = future.rows(slice(start, start + self._at_once))
-            yield source.levels[0].expand(len(points.mean), -1, -1, -1), points
+def mapped(points: Tensor, affine: Tensor) -> Tensor:
+    """N×P×2 points through N×2×3 maps."""
+    with full_precision(points.device):
+        return points @ affine[..., :2].mT + affine[:, None, :, 2]
 
-    def _panels(self, shown: Tensor, seen: Keypoints, made: GeneratedFrames, driving: Keypoints) -> Tensor:
-        panels = [
-            made.pictures,
-            keypoints.with_keypoints(shown, seen),
-            keypoints.with_keypoints(made.pictures, driving),
-            keypoints.masks_picture(made.motion.masks, self.size),
-            keypoints.flow_picture(made.motion.flow, self.size),
-        ]
-        return torch.cat(panels, -1)
+
+def distorted(pictures: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    """Recoloured and moved copies, and the N×2×3 maps from their places to the originals'.
+
+    The network sees a still of any shape as a square, so widths vary most. What a copy has beyond the original's edges
+    is filled with the picture on its side, which stands for a wider view's background.
+    """
+    noise = 2 * draws.uniform(17).to(pictures.dtype) - 1
+    (turn, zoom, stretch, x, y), brightness, colours = noise[:, :5].T, noise[:, 5:8], noise[:, 8:].view(-1, 3, 3)
+    cos, sin, across, down = (
+        (0.6 * turn).cos(),
+        (0.6 * turn).sin(),
+        (0.2 * zoom + 0.6 * stretch).exp(),
+        (0.2 * zoom).exp(),
+    )
+    affine = torch.stack([cos * across, -sin * down, x / 4, sin * across, cos * down, y / 4], 1).view(-1, 2, 3)
+    grid = corner_grid(pictures.shape[-1], pictures)
+    field = mapped(grid.view(1, -1, 2), affine).view(-1, *grid.shape)
+    copies = torch.where(field[:, None, ..., 0].abs() > 1, pictures.mT, deform(pictures, field, "border"))
+    copies = copies + ((colours / 4)[..., None, None] * (copies[:, None] - 0.5)).sum(2)
+    return (copies + 0.1 * brightness[..., None, None]).clamp(0, 1), affine

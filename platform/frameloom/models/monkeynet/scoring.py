@@ -1,4 +1,4 @@
-"""Scores of a clip rebuilt from its first frame and its keypoints. Clips are B×T×3×H×W."""
+"""Scores of a clip rebuilt from its first frame and its motion. Clips are B×T×3×H×W."""
 
 from collections.abc import Mapping
 

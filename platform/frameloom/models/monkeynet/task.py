@@ -3,17 +3,18 @@
 from typing import TYPE_CHECKING, Literal
 
 from ...clips.retiming import ASSUMED_RATE
-from ..task import Input, Length, Rate, Result, Size, Task
+from ...errors import UserError
+from ..task import Input, Length, Rate, Result, Size, SizedTask
 
 if TYPE_CHECKING:
     import numpy as np
 
     from ...clips.footage import Footage
-    from .config import MonkeyNetConfig
+    from .config import MonkeyNetConfig, MonkeyNetModelConfig
     from .model import MonkeyNet
 
 
-class Animate(Task):
+class Animate(SizedTask):
     """Move a still picture like a driving video.
 
     Without a driver, it moves as the model expects it to.
@@ -21,17 +22,17 @@ class Animate(Task):
 
     command = "animate"
     inputs = (
-        Input("still", "picture", "A picture of any size. Its central square is used, at the model's size."),
+        Input("still", "picture", "A picture. The result has its size, unless the model is one of the paper's."),
         Input(
             "driver",
             "video",
-            "A video or a folder of frames. For relative transfer, it should begin in the still's pose.",
+            "A video or a folder of frames. It should begin in the still's pose, unless the transfer is absolute.",
             optional=True,
         ),
     )
 
-    transfer: Literal["relative", "absolute"] | None = None
-    """`relative` applies the driver's motion to the still's own pose; `absolute` copies the driver's pose."""
+    transfer: Literal["measured", "relative", "absolute"] | None = None
+    """`measured` follows the driver's optical flow, `relative` its keypoints' motion, and `absolute` their places."""
     scale: bool = False
     """Scale relative motion by the ratio of the two subjects' sizes."""
     clamp: bool = False
@@ -49,10 +50,22 @@ class Animate(Task):
 
     @classmethod
     def network_size(cls, config: "MonkeyNetConfig") -> Size:
-        return Size(config.model.size, config.model.size)
+        return Size(config.model.size, config.model.size, "stretch" if config.model.from_warp else "crop")
+
+    def transfer_for(self, settings: "MonkeyNetModelConfig") -> str:
+        steers_keypoints = self.scale or self.clamp or self.adapt_covariance
+        if self.transfer == "measured" and steers_keypoints:
+            raise UserError("Scaling, clamping and adapting covariances do not apply to measured transfer.")
+        if self.transfer == "measured" and not settings.from_warp:
+            raise UserError("This model paints its pixels, so its transfer is relative or absolute.")
+        return self.transfer or (
+            "relative" if steers_keypoints and settings.transfer == "measured" else settings.transfer
+        )
 
     def run(self, model: "MonkeyNet", still: "np.ndarray", driver: "Footage | None") -> Result:
+        from .animation import animate
+
         if driver is None or self.image_to_video:
-            return Result(model.moved(still, None, self), self.fps or ASSUMED_RATE, length=self.frames)
+            return Result(animate(model, still, None, self), self.fps or ASSUMED_RATE, length=self.frames)
         rate = self.fps or driver.rate  # so that a driver with a variable rate keeps its timing
-        return Result(model.moved(still, driver.at_rate(rate), self), rate, driver)
+        return Result(animate(model, still, driver.at_rate(rate), self), rate, driver)
