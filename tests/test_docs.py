@@ -46,6 +46,16 @@ def test_links_and_files_exist(page):
         assert (ROOT / path).exists(), path
 
 
+def test_the_architecture_names_every_package_and_only_what_exists():
+    package, text = ROOT / "platform/frameloom", (ROOT / "docs/architecture.md").read_text()
+    paths = set(re.findall(r"`([\w/]+(?:\.py|/))`", text))
+    assert paths >= {f"{file.parent.name}/" for file in package.glob("*/__init__.py")}
+    assert [path for path in paths if not ((package / path).exists() or (ROOT / path).exists())] == []
+    for name, path in re.findall(r"`(?:\w+\.)?(\w+)` (?:in |of |\()`([\w/]+\.py)`", text):
+        assert re.search(rf"\b(def|class) {name}\b", (package / path).read_text()), name
+    assert not (ROOT / "platform/__init__.py").exists()
+
+
 class Parsed(Exception):
     pass
 
