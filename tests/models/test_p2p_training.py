@@ -16,7 +16,7 @@ from support.models import gradients
 from support.p2p import SVG, clips_for, small
 
 KEPT = [1, 2, 5, 6]
-NETWORKS = ["paper", "skeleton", "warp"]
+NETWORKS = ["paper", "skeleton", "warp", "flow"]
 
 
 def noise_for(model, kept=KEPT, batch=3):

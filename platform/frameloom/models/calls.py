@@ -84,4 +84,6 @@ def predict(model: Any, inputs: Mapping[str, np.ndarray], params: Mapping[str, A
                 raise UserError(f"`{one.key}` holds twelve numbers for each frame.")
             arrays[one.key] = np.reshape(given.pop(one.key), (-1, 3, 4))
     result = on_arrays(task.parse(given), model, [arrays.get(one.key) for one in task.inputs])
-    return dict(result.arrays or {"clip": np.stack([np.asarray(frame) for frame in timed_frames(result)])})
+    if result.arrays:
+        return result.arrays()
+    return {"clip": np.stack([np.asarray(frame) for frame in timed_frames(result)])}

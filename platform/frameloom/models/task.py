@@ -74,8 +74,8 @@ class Result:
     """An estimate of the number of frames."""
     facts: Mapping[str, int] = field(default_factory=dict)
     """Counts to report. They are read after the last frame."""
-    arrays: "Mapping[str, np.ndarray] | None" = None
-    """What `predict` returns, where that is not the frames as `clip`."""
+    arrays: "Callable[[], dict[str, np.ndarray]] | None" = None
+    """Computes what `predict` returns, where that is not the frames as `clip`."""
     poses: "np.ndarray | None" = None
     """What a .npy file gets, where the frames are only a drawing of it."""
     cameras: "Callable[[], np.ndarray] | None" = None

@@ -30,8 +30,8 @@ class P2PModelConfig(Config):
     """Weight of the error of blurred frames, which helps flows to find large motions. The paper has none."""
     descriptor: bool = True
     """Whether the model sees the end frame and the time left. Off, it is the SVG baseline."""
-    network: Literal["paper", "warp", "skeleton"]
-    """`paper` decodes pictures from the start frame alone; `warp` warps both control frames."""
+    network: Literal["paper", "flow", "warp", "skeleton"]
+    """`paper` paints 64 px pictures. The control frames are warped by optical `flow`, or by a learned `warp`."""
     channels: Literal[1, 3] = 3
     """1 makes the paper's network grey."""
     width: int = Field(default=64, ge=4, multiple_of=2)
@@ -61,6 +61,11 @@ class P2PModelConfig(Config):
     test_samples: PositiveInt = 100
     """Samples that `evaluate` draws for each clip."""
 
+    @property
+    def warps(self) -> bool:
+        """Whether frames are made by moving the control frames' pixels, which works at any size."""
+        return self.network in ("flow", "warp")
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.min_length > self.max_length:
@@ -71,8 +76,8 @@ class P2PModelConfig(Config):
             raise ValueError("without the descriptor (SVG), alpha_cpc and p_skip must be 0")
         if self.network == "skeleton" and (self.coarse_weight or self.mirror):
             raise ValueError("coarse_weight and mirror are for pictures")
-        if self.network == "warp" and self.channels != 3:
-            raise ValueError("the warp network has 3 channels")
+        if self.warps and self.channels != 3:
+            raise ValueError(f"the {self.network} network has 3 channels")
         return self
 
 

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from ..contract import Losses
 from ..layers.losses import coarse_error
-from ..tensors import to_device
-from .network import P2PNetwork, clock, sample
+from .network import P2PNetwork, sample
 
 
 def kept_steps(length: int, p_skip: float, rng: np.random.Generator) -> list[int]:
@@ -42,7 +41,7 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     codes = codes.to(clips.dtype)
     current = _pick(codes, [needed.index(step) for step in kept])
     previous = _pick(codes, [needed.index(step - 1) for step in kept])
-    ticks = to_device(clock(kept), clips.device).to(clips.dtype)
+    ticks = net.ticks(kept, clips)
     times, targets = ticks[:, 2], _pick(clips.transpose(0, 1), kept)
 
     end = codes[needed.index(last_given)]

@@ -1,14 +1,16 @@
 """Point-to-Point generation behind the model contract."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...clips.footage import Frame, as_rgb, resized
 from ...clips.skeletons import stick_figures
 from ...errors import UserError
 from ...metrics.image import cross_fade
@@ -17,10 +19,43 @@ from ..spec import Protocol
 from ..tensors import autocast, to_device, to_float, to_uint8
 from .config import JOINTS, SIZE, P2PConfig
 from .losses import kept_steps, training_losses
-from .network import P2PNetwork, roll_out, roll_through
+from .network import P2PNetwork, roll, roll_out, roll_through
 from .scoring import CLIPS_AT_ONCE, score_model
+from .task import Generate
 
-MAX_FRAMES = 100_000  # over all samples: 1.2 GB of pictures
+MAX_FRAMES = 100_000  # over all samples
+MAX_SHEET = 8192  # the longest side of samples laid side by side
+VALUES_AT_ONCE = 3_000_000  # in the frames that are made together: about one 720p picture
+FIGURE = 128  # the side of a drawn skeleton
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Clips that are made as they are read, a step of all of them at a time. They can be read once."""
+
+    steps: Iterator[np.ndarray]
+    """Each is samples×frame."""
+    shape: tuple[int, ...]
+    """Samples×frames×frame."""
+
+    def array(self) -> np.ndarray:
+        clips = np.empty(self.shape, np.float32 if len(self.shape) == 4 else np.uint8)  # poses or pictures
+        for number, step in enumerate(self.steps):
+            clips[:, number] = step
+        return clips
+
+    def side_by_side(self) -> Iterator[np.ndarray]:
+        """Pictures in rows of eight, or fewer where they are large, or in a square where there are many."""
+        count, _, height, width, _ = self.shape
+        columns = min(count, max(8, math.isqrt(count)), max(1, MAX_SHEET // width))
+        if count > 1 and math.ceil(count / columns) * height > MAX_SHEET:
+            raise UserError(
+                f"{count} samples of {width}×{height} do not fit side by side in {MAX_SHEET}×{MAX_SHEET} pixels. "
+                "Ask for fewer, or for a smaller --size."
+            )
+        for step in self.steps:
+            grid = np.concatenate([step, np.zeros_like(step[: -count % columns])])
+            yield grid.reshape(-1, columns, height, width, 3).swapaxes(1, 2).reshape(-1, columns * width, 3)
 
 
 class P2P(VideoModel, P2PNetwork):
@@ -56,7 +91,7 @@ class P2P(VideoModel, P2PNetwork):
         return frames.mean(-3, keepdim=True) if self.settings.channels == 1 else frames
 
     def from_network(self, frames: Tensor) -> Tensor:
-        return frames * self.unit + self.mean if self.skeleton else frames.expand(*frames.shape[:-3], 3, SIZE, SIZE)
+        return frames * self.unit + self.mean if self.skeleton else frames.expand(*frames.shape[:-3], 3, -1, -1)
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         settings = self.settings
@@ -97,89 +132,122 @@ class P2P(VideoModel, P2PNetwork):
         fade = cross_fade(clips[:, 0], clips[:, -1], [step / (length - 1) for step in range(length)])
         return self.pictures({"truth": clips, "sample 1": samples[0], "sample 2": samples[1], "cross-fade": fade})
 
-    @torch.inference_mode()
     def generate(
-        self,
-        points: Sequence[np.ndarray] | np.ndarray,
-        frames: int | Sequence[int] = 10,
-        *,
-        samples: int = 1,
-        seed: int = 0,
-        loop: bool = False,
-        continuous: bool = False,
+        self, points: Sequence[np.ndarray] | np.ndarray, frames: int | Sequence[int] = 10, **options: Any
     ) -> np.ndarray:
         """Clips that pass through `points` (uint8 H×W×3 pictures, or 17×3 poses), as samples×frames×frame.
 
-        `frames` is the whole clip's length, or a length for each pair of neighbouring points, whose shared frames
-        appear once. `loop` returns to the first point and leaves the repeated frame out. `continuous` starts each
-        stretch from the frame that the last one reached, not from the given point.
-        An SVG model takes two points, as the clip's first two frames.
+        `frames` is the whole clip's length, or a length for each pair of neighbouring points. The options are the
+        command's: `samples`, `seed`, `loop`, `continuous` and `size`. `run` gives the same frames one at a time.
         """
-        controls = self._checked([*points, *points[:1]] if loop else points)
-        if not self.settings.descriptor and (len(controls) > 2 or loop):
-            raise UserError("An SVG model cannot aim at a frame. Give it the clip's first two frames, and no loop.")
-        lengths = _segment_lengths(frames, len(controls) - 1, loop=loop)
-        total = sum(lengths) - len(lengths) + 1
-        clips = []
-        for draws in self._sample_draws(samples, total, seed):
-            with autocast(self.config.precision, self.device):
-                noise = draws.normal(total - 1, self.settings.latent)
-                clip = roll_through(self, controls, lengths, noise, continuous=continuous)
-            clips.append(self._to_user(clip[:, : total - loop]))
-        return np.concatenate(clips)
+        lengths = {"segments" if isinstance(frames, Sequence) else "frames": frames}
+        return self.through(points, Generate.parse(lengths | options)).array()
 
-    @torch.inference_mode()
-    def reconstruct(self, clip: Iterable[np.ndarray], *, samples: int = 1, seed: int = 0) -> np.ndarray:
+    def reconstruct(self, clip: Iterable[np.ndarray], **options: Any) -> np.ndarray:
         """The model's own rendering of a true clip, with latents from the posterior, as samples×frames×frame."""
-        truth = self._checked(clip)[None]
-        given, length = truth[:, -1 if self.settings.descriptor else 1], truth.shape[1]
-        clips = []
-        for draws in self._sample_draws(samples, length, seed):
-            with autocast(self.config.precision, self.device):
-                noise = draws.normal(1, length - 1, self.settings.latent)
-                clips.append(self._to_user(roll_out(self, truth[:, 0], given, noise, truth)[:, 0]))
-        return np.concatenate(clips)
+        return self.again(clip, Generate.parse(options)).array()
+
+    def through(self, points: Sequence[np.ndarray] | np.ndarray, task: Generate) -> Samples:
+        controls = list(self._fitted([*points, *points[:1]] if task.loop else points, task))
+        if len(controls) < 2:
+            raise UserError("Give at least two frames, or one and ask for a loop.")
+        if not self.settings.descriptor and (len(controls) > 2 or task.loop):
+            raise UserError("An SVG model cannot aim at a frame. Give it the clip's first two frames, and no loop.")
+        asked = task.segments or (task.frames if len(task.frames) > 1 else task.frames[0])
+        lengths = _segment_lengths(asked, len(controls) - 1, loop=task.loop)
+        total = sum(lengths) - len(lengths) + 1
+
+        def frames(draws: Draws) -> Iterator[Tensor]:
+            noise = draws.normal(total - 1, self.settings.latent)
+            return roll_through(self, map(self._tensor, controls), lengths, noise, continuous=task.continuous)
+
+        return self._samples(frames, total - task.loop, controls[0], task)
+
+    def again(self, clip: Iterable[np.ndarray | Frame], task: Generate) -> Samples:
+        """Only the control frames are kept at their size. The posterior sees the others at 64 px."""
+        kept: list[np.ndarray] = []
+        small = []
+        for frame in self._fitted(clip, task):
+            if self.settings.descriptor or len(kept) < 2:
+                kept = [*kept[:1], frame]
+            small.append(to_uint8(self.seen(self._tensor(frame)))[0] if self.settings.warps else frame)
+        if len(kept) < 2:
+            raise UserError("Give at least two frames to reconstruct.")
+        start, given = map(self._tensor, kept)
+
+        def frames(draws: Draws) -> Iterator[Tensor]:
+            noise = draws.normal(1, len(small) - 1, self.settings.latent)
+            return (frame[:, 0] for frame in roll(self, start, given, noise, map(self._tensor, small[1:])))
+
+        return self._samples(frames, len(small), kept[0], task)
 
     def draw(self, clips: np.ndarray) -> np.ndarray:
         """Clips of poses as uint8 clips of stick figures."""
-        return np.stack([stick_figures(clip) for clip in clips])
+        return np.stack([stick_figures(clip, FIGURE) for clip in clips])
 
-    def side_by_side(self, clips: np.ndarray) -> Iterator[np.ndarray]:
-        """Samples as one clip of pictures, in rows of eight, or in a square where there are many."""
-        clips = self.draw(clips) if self.skeleton else clips
-        columns = min(len(clips), max(8, math.isqrt(len(clips))))
-        grid = np.concatenate([clips, np.zeros_like(clips[: -len(clips) % columns])])
-        yield from np.concatenate(
-            [np.concatenate(grid[at : at + columns], 2) for at in range(0, len(grid), columns)], 1
-        )
+    def figures(self, clips: np.ndarray, size: tuple[int, int] | None) -> Samples:
+        def steps() -> Iterator[np.ndarray]:  # drawn only if they are read
+            yield from self.draw(clips).swapaxes(0, 1)
+
+        return _at_size(Samples(steps(), (*clips.shape[:2], FIGURE, FIGURE, 3)), size)
 
     def _noise(self, draws: Draws, samples: int, length: int) -> Tensor:
         return draws.normal(samples, length - 1, self.settings.latent).transpose(0, 1)
 
-    def _sample_draws(self, samples: int, length: int, seed: int) -> list[Draws]:
-        """A few samples at a time. Each one's noise is the same however many are asked for."""
-        if samples < 1 or seed < 0:
+    def _samples(
+        self, frames: Callable[[Draws], Iterator[Tensor]], length: int, like: np.ndarray, task: Generate
+    ) -> Samples:
+        """`frames` makes a few samples at a time. Each one's noise is the same however many are asked for."""
+        if task.samples < 1 or task.seed < 0:
             raise UserError("There must be at least one sample, and the seed cannot be negative.")
-        if samples * length > MAX_FRAMES:
-            raise UserError(f"{samples} samples of {length} frames pass the limit of {MAX_FRAMES:,} frames in all.")
-        rows = range(samples)
-        return [Draws((seed,), rows[at : at + CLIPS_AT_ONCE], self.device) for at in rows[::CLIPS_AT_ONCE]]
+        if task.samples * length > MAX_FRAMES:
+            raise UserError(
+                f"{task.samples} samples of {length} frames pass the limit of {MAX_FRAMES:,} frames in all."
+            )
+        rows, few = range(task.samples), max(1, min(CLIPS_AT_ONCE, VALUES_AT_ONCE // like.size))
 
-    def _checked(self, frames: Iterable[np.ndarray]) -> Tensor:
-        given = list(map(self._pose if self.skeleton else self.fitted, frames))
-        if len(given) < 2:
-            raise UserError("Give at least two frames, or one and ask for a loop.")
-        return self.to_network(torch.cat(given))
+        @torch.inference_mode()
+        def steps() -> Iterator[np.ndarray]:
+            parts = [frames(Draws((task.seed,), rows[at : at + few], self.device)) for at in rows[::few]]
+            for _ in range(length):
+                with autocast(self.config.precision, self.device):
+                    step = np.concatenate([self._to_user(next(part)) for part in parts])
+                yield step
 
-    def _pose(self, pose: np.ndarray) -> Tensor:
-        pose = np.asarray(pose)
+        samples = Samples(steps(), (task.samples, length, *like.shape))
+        return samples if self.skeleton else _at_size(samples, task.output_size)
+
+    def _fitted(self, frames: Iterable[np.ndarray | Frame], task: Generate) -> Iterator[np.ndarray]:
+        """Checked, and at the size that the decoder is to make."""
+        size = task.output_size if self.settings.warps else (SIZE, SIZE)
+        for frame in frames:
+            if self.skeleton:
+                yield self._pose(np.asarray(frame))
+                continue
+            picture = as_rgb(frame)
+            size = size or (picture.shape[1], picture.shape[0])
+            # The network's own size is reached in the way that its training clips were.
+            as_trained = size == (SIZE, SIZE) != picture.shape[:2]
+            yield to_uint8(self.fitted(picture))[0] if as_trained else resized(picture, size)
+
+    def _pose(self, pose: np.ndarray) -> np.ndarray:
         if pose.shape != self.frame_shape or pose.dtype.kind not in "fi" or not np.isfinite(pose).all():
             raise UserError(f"This model takes finite 17×3 poses, not {pose.dtype} of shape {pose.shape}.")
-        return to_device(pose[None].astype(np.float32), self.device)
+        return pose.astype(np.float32)
 
-    def _to_user(self, clips: Tensor) -> np.ndarray:
-        clips = self.from_network(clips.float())
-        return clips.cpu().numpy() if self.skeleton else to_uint8(clips)
+    def _tensor(self, frame: np.ndarray) -> Tensor:
+        return self.to_network(to_float(to_device(frame[None], self.device)))
+
+    def _to_user(self, frames: Tensor) -> np.ndarray:
+        frames = self.from_network(frames.float())
+        return frames.cpu().numpy() if self.skeleton else to_uint8(frames)
+
+
+def _at_size(samples: Samples, size: tuple[int, int] | None) -> Samples:
+    if not size:
+        return samples
+    steps = (np.stack([resized(picture, size) for picture in step]) for step in samples.steps)
+    return Samples(steps, (*samples.shape[:2], *size[::-1], 3))
 
 
 def _segment_lengths(frames: int | Sequence[int], segments: int, *, loop: bool) -> list[int]:

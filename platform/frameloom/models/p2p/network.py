@@ -1,6 +1,6 @@
 """The five modules, the clock that they read, and sampling clips step by step. Sequences are steps×B×width."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,11 +14,10 @@ from .codec import (
     PaperEncoder,
     SkeletonDecoder,
     SkeletonEncoder,
-    SmallEncoder,
-    WarpDecoder,
     initialise,
 )
 from .config import P2PModelConfig
+from .warping import ARRIVAL, FlowDecoder, SmallEncoder, WarpDecoder, resized_maps
 
 State = tuple[Tensor, Tensor] | None
 
@@ -56,7 +55,7 @@ def clock(steps: Sequence[int]) -> np.ndarray:
 
 
 class P2PNetwork(nn.Module):
-    """Codes are steps×B×code, and `ticks` are rows of `recurrent.clock`."""
+    """Codes are steps×B×code, and `ticks` are rows of `clock`."""
 
     encoder: FrameEncoder
     decoder: FrameDecoder
@@ -66,13 +65,14 @@ class P2PNetwork(nn.Module):
         code, latent, width = settings.code, settings.latent, settings.width
         if settings.network == "skeleton":
             self.encoder, self.decoder = SkeletonEncoder(code), SkeletonDecoder(code)
-        elif settings.network == "warp":
-            self.encoder, self.decoder = SmallEncoder(width, code), WarpDecoder(width, code)
+        elif settings.warps:  # SVG is given no end frame to measure a flow to
+            decoder = FlowDecoder if settings.network == "flow" and settings.descriptor else WarpDecoder
+            self.encoder, self.decoder = SmallEncoder(width, code), decoder(width, code)
         else:
             self.encoder = PaperEncoder(settings.channels, width, code)
             self.decoder = PaperDecoder(settings.channels, width, code)
 
-        small = settings.network == "warp"
+        small = settings.warps
         counter = 2 * settings.descriptor
         observed = code + code * settings.descriptor + counter
         self.posterior = Recurrent(observed, settings.lstm, 2 * latent, layers=1, shortcut=small)
@@ -87,6 +87,16 @@ class P2PNetwork(nn.Module):
             for module in (self.posterior, self.prior, self.predictor):
                 module.apply(initialise)
 
+    def ticks(self, steps: Sequence[int], like: Tensor) -> Tensor:
+        ticks = clock(steps)
+        if isinstance(self.decoder, FlowDecoder):
+            ticks[:, 2] *= ARRIVAL / ticks[-1, 2]
+        return to_device(ticks, like.device).to(like.dtype)
+
+    def seen(self, frames: Tensor) -> Tensor:
+        """Frames of any size, as the encoder takes them."""
+        return resized_maps(frames) if self.settings.warps else frames
+
     def observe(self, codes: Tensor, end: Tensor, ticks: Tensor) -> Tensor:
         """The input of the posterior (given this step's code) and of the prior (given the one before)."""
         return self._timed([codes, end.expand_as(codes)], ticks) if self.settings.descriptor else codes
@@ -95,7 +105,7 @@ class P2PNetwork(nn.Module):
         self, previous: Tensor, end: Tensor, latents: Tensor, ticks: Tensor, state: State
     ) -> tuple[Tensor, State]:
         """The predicted codes."""
-        if self.settings.network == "warp":
+        if self.settings.warps:
             # Shown the true frame before, a small predictor leans on it, and then stumbles over its own output.
             previous = end.expand_as(previous)
         outputs, state = self.predictor(self._timed([previous, latents], ticks), state)
@@ -108,24 +118,32 @@ class P2PNetwork(nn.Module):
 
 
 def roll_out(net: P2PNetwork, start: Tensor, given: Tensor, noise: Tensor, truth: Tensor | None = None) -> Tensor:
-    """S×B×L×frame, from B start frames and S×B×(L − 1)×latent noise. The last frame is generated, never pasted.
+    """`roll`'s frames as S×B×L×frame. `truth` is B×L×frame."""
+    return torch.stack(list(roll(net, start, given, noise, None if truth is None else iter(truth.unbind(1)[1:]))), 2)
 
-    `given` is the end frame or, for SVG, the second one. With `truth`, B×L×frame, latents come from the posterior.
+
+def roll(
+    net: P2PNetwork, start: Tensor, given: Tensor, noise: Tensor, truth: Iterator[Tensor] | None = None
+) -> Iterator[Tensor]:
+    """L times S×B×frame, from B start frames and S×B×(L − 1)×latent noise. The last is generated, never pasted.
+
+    `given` is the end frame or, for SVG, the second one. With `truth`, B×frame for each step after the start, latents
+    come from the posterior.
     """
     samples, batch, last = noise.shape[:3]
-    descriptor = net.settings.descriptor
-    ticks = to_device(clock(range(1, last + 1)), start.device).to(start.dtype)
+    descriptor, ticks = net.settings.descriptor, net.ticks(range(1, last + 1), start)
+    controls = net.seen(start), net.seen(given)
 
     def encode(frames: Tensor) -> Tensor:
         """S×B (or 1×B) frames, as one step of S·B sequences."""
-        return net.encoder(frames, start, given)[0].expand(samples, -1, -1).reshape(1, samples * batch, -1)
+        return net.encoder(net.seen(frames), *controls)[0].expand(samples, -1, -1).reshape(1, samples * batch, -1)
 
-    codes, skips = net.encoder(torch.stack([start, given]), start, given)
+    codes, skips = net.encoder(torch.stack(controls), *controls)
     code, given_code = codes.repeat(1, samples, 1).split(1)
     source = 0 if descriptor else 1
     context = net.decoder.context((start, given)[source], given, [skip[source] for skip in skips])
 
-    frames = [start.expand(samples, *start.shape)]
+    yield start.expand(samples, *start.shape)
     prior_state: State = None
     posterior_state: State = None
     state: State = None
@@ -135,28 +153,29 @@ def roll_out(net: P2PNetwork, start: Tensor, given: Tensor, noise: Tensor, truth
         if truth is None:
             gaussian, prior_state = net.prior(net.observe(code, given_code, tick), prior_state)
         if truth is not None or warming:
-            seen = given_code if truth is None else encode(truth[None, :, step])
+            seen = given_code if truth is None else encode(next(truth)[None])
             gaussian, posterior_state = net.posterior(net.observe(seen, given_code, tick), posterior_state)
         latent = sample(gaussian, noise[:, :, step - 1].reshape(1, samples * batch, -1))
         predicted, state = net.advance(code, given_code, latent, tick, state)
         if warming:
-            frames.append(given.expand_as(frames[0]))
+            frame = given.expand(samples, *given.shape)
         else:
             frame = net.decoder(predicted.view(samples, batch, -1), context, tick[:, 2])
-            frames.append(frame if net.settings.network == "skeleton" else frame.clamp(0, 1))
+            frame = frame if net.settings.network == "skeleton" else frame.clamp(0, 1)
+        yield frame
         if step < last:
-            code = encode(frames[-1])
-    return torch.stack(frames, 2)
+            code = encode(frame)
 
 
-def roll_through(net: P2PNetwork, points: Tensor, lengths: list[int], noise: Tensor, *, continuous: bool) -> Tensor:
-    """S×frames×frame: one clip for each pair of neighbouring points, joined. `noise` is S×(frames − 1)×latent."""
-    samples, pieces = len(noise), []
-    start = points[:1]
-    for end, part in zip(points[1:], noise.split([length - 1 for length in lengths], 1), strict=True):
+def roll_through(
+    net: P2PNetwork, points: Iterator[Tensor], lengths: Iterable[int], noise: Tensor, *, continuous: bool
+) -> Iterator[Tensor]:
+    """Steps, S×frame each, of a clip for each pair of neighbouring points, joined. `noise` is S×(frames − 1)×latent."""
+    start = next(points)
+    for end, part in zip(points, noise.split([length - 1 for length in lengths], 1), strict=True):
         # Samples that start from different frames go as clips of one batch; those that share a start share its work.
-        part = part.unflatten(0, (samples // len(start), len(start)))
-        clip = roll_out(net, start, end.expand_as(start), part).flatten(0, 1)
-        pieces.append(clip[:, :-1])
-        start = clip[:, -1] if continuous else end[None]
-    return torch.cat([*pieces, clip[:, -1:]], 1)
+        frames = roll(net, start, end.expand_as(start), part.unflatten(0, (-1, len(start))))
+        yield from (next(frames).flatten(0, 1) for _ in range(part.shape[1]))
+        reached = next(frames).flatten(0, 1)
+        start = reached if continuous else end
+    yield reached

@@ -1,18 +1,22 @@
 """`frameloom generate`"""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ..task import Input, Length, Rate, Result, Size, Task
+from ..task import Input, Length, Rate, Result, Size, SizedTask
 
 if TYPE_CHECKING:
-    from .model import P2P
+    from ...clips.footage import Footage, Frame
+    from .model import P2P, Samples
 
 log = logging.getLogger(__name__)
+RATE = Fraction(10)
 Lengths = Annotated[
     tuple[Length, ...],
     BeforeValidator(lambda value: (value,) if isinstance(value, int) else value),
@@ -20,7 +24,7 @@ Lengths = Annotated[
 ]
 
 
-class Generate(Task):
+class Generate(SizedTask):
     """Make a clip that passes through the given pictures.
 
     It leaves the first, passes through any others and arrives at the last.
@@ -31,7 +35,7 @@ class Generate(Task):
         Input(
             "points",
             "picture",
-            "Pictures, cropped and scaled to the model's size. For a skeleton model, .npy files of one 17×3 pose.",
+            "Pictures, which are cropped and scaled to the first. For a skeleton model, .npy files of one 17×3 pose.",
             many=True,
         ),
     )
@@ -50,8 +54,8 @@ class Generate(Task):
     """Start each stretch from the frame that the last one reached, not from the given point."""
     reconstruct: bool = False
     """Take one video (or array of poses) in place of points, and render its first frames again through the model."""
-    fps: Rate = Field(default=10, validate_default=True)
-    """Frames a second of the output."""
+    fps: Rate | None = None
+    """Frames a second of the output. By default 10; a reconstructed video keeps its own, and its sound."""
 
     @classmethod
     def network_size(cls, config: Any) -> Size | None:
@@ -70,15 +74,50 @@ class Generate(Task):
     def run(self, model: "P2P", points: Any) -> Result:
         if not model.settings.descriptor:
             log.info("This is an SVG model: it takes the two points as the clip's first two frames, and aims at none.")
-        lengths, draws = self.segments or self.frames, {"samples": self.samples, "seed": self.seed}
+        if model.settings.network == "paper":
+            log.info("The paper's network paints the pictures' central square at 64×64. --size only scales that.")
+        if self.reconstruct and not model.skeleton:
+            return self._reconstructed(model, points)
+        if not model.skeleton:
+            return self._result(model.through(points, self))
         if self.reconstruct:
-            clips = model.reconstruct(islice(points if model.skeleton else points.at_rate(None), lengths[0]), **draws)
-        else:
-            if model.skeleton:  # a file may hold its pose as a clip of one
-                points = [pose[0] if pose.shape[:-2] == (1,) else pose for pose in points]
-            each = lengths if self.segments or len(lengths) > 1 else lengths[0]
-            clips = model.generate(points, each, loop=self.loop, continuous=self.continuous, **draws)
-        frames = model.side_by_side(clips)
-        poses = (clips[0] if len(clips) == 1 else clips) if model.skeleton else None
-        facts = {"samples": len(clips)}
-        return Result(frames, self.fps, length=clips.shape[1], facts=facts, arrays={"clips": clips}, poses=poses)
+            clips = model.again(points[: self._count], self).array()
+        else:  # a file may hold its pose as a clip of one
+            clips = model.through([pose[0] if pose.shape[:-2] == (1,) else pose for pose in points], self).array()
+        drawn = self._result(model.figures(clips, self.output_size))
+        return replace(drawn, arrays=lambda: {"clips": clips}, poses=clips[0] if len(clips) == 1 else clips)
+
+    @property
+    def _count(self) -> int:
+        """Of the frames to reconstruct."""
+        return (self.segments or self.frames)[0]
+
+    def _result(self, samples: "Samples") -> Result:
+        count, length = samples.shape[:2]
+        return Result(
+            samples.side_by_side(),
+            self.fps or RATE,
+            length=length,
+            facts={"samples": count},
+            arrays=lambda: {"clips": samples.array()},
+        )
+
+    def _reconstructed(self, model: "P2P", video: "Footage") -> Result:
+        if self.fps or not video.has_clock:
+            return self._result(model.again(islice(video.at_rate(None), self._count), self))
+        if self.size or self.samples > 1 or not model.settings.warps:  # the video's pixel format has the video's size
+            result = self._result(model.again(islice(video.at_rate(video.rate), self._count), self))
+            return replace(result, rate=video.rate, source=video)
+        blanks: list[Frame] = []
+
+        def noted() -> Iterator["Frame"]:
+            for frame in islice(video, self._count):
+                blanks.append(replace(frame, picture=None))
+                yield frame
+
+        result = self._result(samples := model.again(noted(), self))
+        frames = (
+            replace(blank, picture=blank.format.from_rgb(step[0]))
+            for blank, step in zip(blanks, samples.steps, strict=True)
+        )
+        return replace(result, frames=frames, rate=video.rate, source=video)

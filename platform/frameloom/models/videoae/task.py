@@ -72,7 +72,7 @@ class View(Task):
 
         if mode == "trajectory":
             found = trajectory()
-            return Result(None, arrays={"cameras": found}, poses=found, cameras=lambda: found)
+            return Result(None, arrays=lambda: {"cameras": found}, poses=found, cameras=lambda: found)
         if mode == "time":
             frames = model.at(pictures, self.time or (0.5,), path, frames=self.frames, amount=self.amount)
         elif path is not None:
