@@ -54,6 +54,8 @@ def test_an_exported_trajectory_replays_the_clip_however_it_was_saved(cli):
         ("static still.png --frames 0 -o out.mp4", "--frames must be at least 1"),
         ("static still.png --amount nan -o out.mp4", "--amount must be a finite number"),
         ("static still.png", "Give -o"),
+        ("builtin:videoae -o out.mp4", "Give the input after the model"),
+        ("builtin:other still.png -o out.mp4", "Frameloom comes with builtin:"),
         ("static still.png --trajectory still.txt", "would overwrite the input"),
         ("static still.png --cameras static/config.json -o out.mp4", "Line 1"),
         ("static still.png --follow gone.mp4 -o out.mp4", "gone.mp4"),

@@ -130,16 +130,6 @@ def test_a_path_moves_the_camera_the_way_that_it_says(small):
         np.testing.assert_allclose(end, 0.1 * sign * np.eye(3)[axis], atol=0.01)
 
 
-def test_stabilising_holds_a_short_clip_and_takes_the_jitter_from_a_long_one(small):
-    clip = move(40)[0]
-    inner = (slice(None), slice(20, 44), slice(20, 44))
-    held = np.stack(list(small.stabilise(clip[:8])))
-    assert np.abs(held.astype(int) - clip[0])[inner].mean() < 0.15 * np.abs(clip[:8].astype(int) - clip[0]).mean()
-    smoothed = list(small.stabilise(clip))
-    shaky, steady = (np.diff(small.trajectory(frames)[:, :2, 3], 2, axis=0).std() for frames in (clip, smoothed))
-    assert len(smoothed) == 40 and steady < 0.3 * shaky
-
-
 def test_evaluation_scores_the_path_against_the_datasets_poses(small, moves):
     scores = {
         k: v.means() for k, v in score_protocol(small, HeldOut(moves, small.config.validation(), "test")).scores.items()

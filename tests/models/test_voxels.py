@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from frameloom.metrics.trajectory import aligned_errors, centres
 from frameloom.models.layers.voxels import cells, displace, pose_matrix, transform
-from frameloom.models.videoae.viewer import poses_of
+from frameloom.models.videoae.paths import poses_of
 
 poses = st.lists(st.floats(-1.2, 1.2), min_size=6, max_size=6).map(lambda p: torch.tensor(p, dtype=torch.float64))
 VOLUME = torch.rand(1, 3, 4, 6, 8, generator=torch.Generator().manual_seed(0))

@@ -39,6 +39,8 @@ def test_a_small_model_of_0_2_0_predicts_what_it_did(family):
     folder = RELEASED / f"{family}-small"
     model, arrays = read_model(folder), dict(np.load(folder / "calls.npz"))
     for number, params in enumerate(json.loads((folder / "calls.json").read_bytes())):
+        if params.get("mode") == "stabilise":
+            continue  # it now zooms to hide the borders, and uses no weights
         made, expected = model.predict(section(arrays, f"{number}/in/"), params), section(arrays, f"{number}/out/")
         assert made.keys() == expected.keys()
         for name, values in expected.items():

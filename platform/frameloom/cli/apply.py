@@ -19,7 +19,11 @@ TRAJECTORY = arg(metavar="FILE", help="Write the camera's path to this .txt file
 
 
 def main(kind: type[Task], argv: list[str]) -> None:
-    values = dataclasses.asdict(parse(_arguments(kind), argv, kind.command))
+    values = dataclasses.asdict(parse(_arguments(kind, "-h" in argv or "--help" in argv), argv, kind.command))
+    if kind.default_model and values[name := kind.inputs[0].name] is None:
+        if values["model"].startswith(("models:", "builtin:")):
+            raise UserError(f"Give the {name} after the model. See `frameloom {kind.command} --help`.")
+        values |= {"model": kind.default_model, name: values["model"]}
     task, encoding = chosen(kind, values)
     uri, output, trajectory = values["model"], values["output"], values.get("trajectory")
     files = {one.name: given if one.many else [given] for one in kind.inputs if (given := values[one.name])}
@@ -40,12 +44,14 @@ def main(kind: type[Task], argv: list[str]) -> None:
     emit(facts, _text(dict(facts)), as_json=values["json"])
 
 
-def _arguments(kind: type[Task]) -> type:
-    fields: list[tuple[Any, ...]] = [("model", Model)]
-    for one in kind.inputs:
-        path: Any = tuple[str, ...] if one.many else str | None if one.optional else str
+def _arguments(kind: type[Task], for_help: bool) -> type:
+    """tyro cannot parse an optional word before a required one. So the input is optional in the model's stead."""
+    fields: list[tuple[Any, ...]] = [("model", Model, *[kind.default_model] * bool(kind.default_model and for_help))]
+    for number, one in enumerate(kind.inputs):
+        is_optional = one.optional or bool(kind.default_model and not number and not for_help)
+        path: Any = tuple[str, ...] if one.many else str | None if is_optional else str
         about = arg(help=one.help, metavar="IN" if one.name == "input" else "FILE" if one.flag else one.name.upper())
-        default = [() if one.many else None] * one.optional
+        default = [() if one.many else None] * is_optional
         fields.append((one.name, Annotated[path, about] if one.flag else Annotated[path, about, Positional], *default))
     if kind.has_cameras:
         fields += [("output", Annotated[str | None, OUTPUT], None)]

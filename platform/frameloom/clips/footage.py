@@ -21,6 +21,11 @@ class PixelFormat:
 
     peak = 255
     """The largest value in a plane."""
+    pixel_aspect = Fraction(1)
+
+    def aspect(self, height: int, width: int) -> float:
+        """A picture's height over its width, as it is shown."""
+        return float(height / (width * self.pixel_aspect))
 
     def conform(self, picture: Any) -> Any:
         """A picture from the reader, in this format."""
@@ -64,6 +69,7 @@ class Footage:
     """A task's video input. This one is made of arrays; `inference.files` reads one from a file."""
 
     name, rate, has_clock = "the video", ASSUMED_RATE, False
+    can_reread = False
 
     def __init__(self, pictures: Iterable[np.ndarray]) -> None:
         self._pictures = pictures
@@ -93,13 +99,14 @@ def as_rgb(picture: np.ndarray | Frame) -> np.ndarray:
     return rgb
 
 
-def resized(picture: np.ndarray | Frame, size: tuple[int, int] | None) -> np.ndarray:
-    """Its largest central part of that shape, scaled to that width and height. With None, as it is."""
+def resized(picture: np.ndarray | Frame, size: tuple[int, int] | None, *, stretch: bool = False) -> np.ndarray:
+    """Its largest central part of that shape, or all of it, scaled to that width and height. None leaves it."""
     rgb = as_rgb(picture)
     if size in (None, rgb.shape[1::-1]):
         return rgb
     assert size
-    return np.asarray(ImageOps.fit(Image.fromarray(rgb), size, Image.Resampling.BICUBIC))
+    scale = Image.Image.resize if stretch else ImageOps.fit
+    return np.asarray(scale(Image.fromarray(rgb), size, Image.Resampling.BICUBIC))
 
 
 def alike(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

@@ -64,6 +64,8 @@ def apply(
 class FileFootage(Footage):
     """Each pass reads the file anew. With `as_yuv`, frames keep the planes and the colours that the file has."""
 
+    can_reread = True
+
     def __init__(self, path: str, stack: contextlib.ExitStack, as_yuv: bool) -> None:
         self.name, self._stack, self._as_yuv = path, stack, as_yuv
         self.video = stack.enter_context(open_video(path))
@@ -74,7 +76,8 @@ class FileFootage(Footage):
         video = self._opened()
         pictures: Iterator[tuple[float, Any]] = video.pictures() if self._as_yuv else video.frames()
         _, held = next(pictures)
-        form: PixelFormat = Yuv(held) if self._as_yuv else RGB
+        aspect = video.pixel_aspect if isinstance(video, VideoFile) else Fraction(1)
+        form: PixelFormat = Yuv(held, aspect) if self._as_yuv else RGB
         start = Fraction(0)
         for number, (seconds, picture) in enumerate(pictures, 1):
             stated = exact_time(seconds, self.rate) if self.has_clock else number / self.rate
@@ -136,12 +139,12 @@ def _write(result: Result, output: str, encoding: Encoding) -> dict[str, Any]:
 
 
 def _mp4_options(result: Result, first: Frame, encoding: Encoding) -> Mp4Options:
+    aspect = first.format.pixel_aspect
     if not isinstance(result.source, FileFootage):
-        return Mp4Options(encoding.crf)
-    video, aspect = result.source.video, Fraction(1)
+        return Mp4Options(encoding.crf, aspect)
+    video = result.source.video
     may_rest = video.end is not None
     if isinstance(video, VideoFile):
-        aspect = aspect if first.format is RGB else video.pixel_aspect
         may_rest |= 0 < video.stream.frames < (video.length or 0) - 1
         if video.container.streams.subtitles:
             log.warning("The subtitles of %s are not carried over.", video.path)

@@ -1,5 +1,6 @@
 """A video's pixels as arrays, in the format that they will be encoded in, so that no frame is converted needlessly."""
 
+from fractions import Fraction
 from typing import Any
 
 import av
@@ -18,7 +19,8 @@ class Yuv(PixelFormat):
     YUV frames keep their values, HDR included. RGB becomes BT.709.
     """
 
-    def __init__(self, first: av.VideoFrame) -> None:
+    def __init__(self, first: av.VideoFrame, pixel_aspect: Fraction = Fraction(1)) -> None:
+        self.pixel_aspect = pixel_aspect
         form, self.width, self.height = first.format, first.width, first.height
         is_rgb = form.is_rgb or form.has_palette
         # H.264 cannot subsample the chroma of an odd size.

@@ -87,6 +87,8 @@ class Task(Config):
 
     command: ClassVar[str]
     inputs: ClassVar[tuple[Input, ...]]
+    default_model: ClassVar[str] = ""
+    """The MODEL of a command that is given only its one input."""
     has_cameras: ClassVar[bool] = False
     """Whether the command offers --trajectory."""
 

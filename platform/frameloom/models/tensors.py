@@ -50,6 +50,11 @@ def to_uint8(frames: Tensor) -> np.ndarray:
     return frames.float().mul(255).round_().clamp_(0, 255).movedim(-3, -1).to(torch.uint8).contiguous().cpu().numpy()
 
 
+def to_levels(values: Tensor, peak: int) -> np.ndarray:
+    """Values from 0 to `peak`, which it overwrites, as uint8 or uint16 on the host."""
+    return values.round_().clamp_(0, peak).to(torch.uint8 if peak < 256 else torch.uint16).cpu().numpy()
+
+
 def best_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 

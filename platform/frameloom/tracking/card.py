@@ -38,7 +38,7 @@ def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> st
         if (array := examples.get(one.key)) is not None
     ]
     params = [f"| `{key}` | `{default!r}` | {about[key]} |" for key, (_, default) in signature_params(task).items()]
-    resizing = f" Pictures are brought to {size.width}×{size.height} ({size.fit})." if size else ""
+    resizing = f" Its network works at {size.width}×{size.height}." if size else ""
     return "\n".join(
         [
             f"# {name}",

@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import NoSuchModel, UserError
-from ..models.folder import read_config
+from ..models.folder import CONFIG, read_config
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
+BUILTIN = Path(__file__).parents[1] / "builtin"
+
 
 class Located(NamedTuple):
     uri: str
-    """With the version's number in place of `latest` or an alias; or an absolute path."""
+    """With the version's number in place of `latest` or an alias; `builtin:NAME`; or an absolute path."""
     folder: Path
 
 
@@ -21,6 +23,11 @@ def locate(uri: str) -> Located:
         from .registry import fetch, resolve, uri_of
 
         return Located(uri_of(version := resolve(uri)), fetch(version))
+    if uri.startswith("builtin:"):
+        shipped = {f"builtin:{config.parent.name}": config.parent for config in BUILTIN.glob(f"*/{CONFIG}")}
+        if uri not in shipped:
+            raise NoSuchModel(f"{uri} is no model. Frameloom comes with {', '.join(sorted(shipped))}.")
+        return Located(uri, shipped[uri])
     if not (folder := Path(uri).expanduser().absolute()).is_dir():
         raise NoSuchModel(
             f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a folder."

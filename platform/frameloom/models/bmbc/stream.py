@@ -3,24 +3,21 @@
 A light model's operations are too small to share between cores, so each of several threads takes whole frames.
 """
 
-from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Any, Generic, TypeVar
 
-import torch
-
 from ...clips.cuts import mark_cuts
 from ...clips.footage import Frame, Planes
 from ...clips.retiming import Retiming, Slot
-from ..tensors import autocast, to_device
+from ..tensors import to_device, to_levels
+from ..workers import FrameWorkers
 from .interpolator import Interpolator
 
 T = TypeVar("T")
-MAX_WORKERS = 4  # more would wait for the interpreter's lock
 MAX_GROUP, PIXELS_PER_GROUP = 4, 2**22  # of the pairs that a light model takes at once
 
 
@@ -88,11 +85,9 @@ def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple
     def render(pair: Any, peak: int, t: float, label: T) -> tuple[T, Planes | None]:
         if pair is None or not 0 < t < 1:
             return label, None
-        kind = torch.uint8 if peak < 256 else torch.uint16
-        planes = (plane[0].mul(peak).round_().clamp_(0, peak).to(kind) for plane in model.render(pair, t))
-        return label, tuple(plane.cpu().numpy() for plane in planes)
+        return label, tuple(to_levels(plane[0] * peak, peak) for plane in model.render(pair, t))
 
-    with _Workers(model) as workers:
+    with FrameWorkers(model.device, model.config.precision, light=model.is_light) as workers:
         encoded = workers.map_ahead(encode_frame, zip(spans))
         estimated = chain.from_iterable(
             workers.map_ahead(estimate_motion, zip(groups(_with_neighbours(encoded, before=False))))
@@ -101,32 +96,6 @@ def in_between(model: Interpolator, spans: Iterable[Span[T]]) -> Generator[tuple
         yield from workers.map_ahead(
             render, ((pair, span.peak, *wish) for span, pair in refined for wish in span.wanted)
         )
-
-
-class _Workers(ThreadPoolExecutor):
-    def __init__(self, model: Interpolator) -> None:
-        self._model, self._cores = model, torch.get_num_threads()
-        count = min(self._cores, MAX_WORKERS) if model.is_light and model.device.type == "cpu" else 1
-        self._ahead = count if model.is_light else 0
-        super().__init__(count, initializer=torch.set_num_threads, initargs=(self._cores // count,))
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown(cancel_futures=True)
-        torch.set_num_threads(self._cores)
-
-    def map_ahead(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-        """Unlike `map`, it reads `calls` only a little ahead of its results."""
-        running: deque[Future[T]] = deque()
-        for arguments in calls:
-            running.append(self.submit(self._call, function, arguments))
-            if len(running) > self._ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
-    def _call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        with torch.inference_mode(), autocast(self._model.config.precision, self._model.device):
-            return function(*arguments)
 
 
 def _with_neighbours(items: Iterable[T], *, before: bool = True) -> Iterator[tuple[T | None, T, T | None]]:

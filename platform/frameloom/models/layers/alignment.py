@@ -3,6 +3,8 @@
 A Lucas-Kanade step solves (JᵀJ + λI)·δ = Jᵀr, where r is the pictures' difference and J its slope along each parameter.
 """
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,6 +24,13 @@ def shifted(padded: Tensor, margin: int, y: int, x: int) -> Tensor:
 def halve(maps: Tensor) -> Tensor:
     """Means of 2×2 pixels. On planes this is four times as quick as `avg_pool2d`."""
     return resize(maps, (maps.shape[-2] // 2, maps.shape[-1] // 2))
+
+
+def shrink(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """`resize` with antialiasing, after halving for as long as that is safe, which is far quicker."""
+    while maps.shape[-2] >= 3 * size[0] and maps.shape[-1] >= 3 * size[1]:
+        maps = halve(maps)
+    return resize(maps, size, antialias=True)
 
 
 def blur(maps: Tensor) -> Tensor:
@@ -48,10 +57,13 @@ def lucas_kanade_local(moments: Tensor) -> Tensor:
     return torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / (xx * yy - xy * xy)
 
 
-def lucas_kanade_global(columns: Tensor, weight: Tensor, ridge: float) -> Tensor:
-    """One N×P step for the whole picture. `columns`, N×(P + 1)×C×H×W, are J and then r; `weight` is N×1×H×W."""
+def lucas_kanade_global(columns: Tensor, weight: Tensor, ridge: float, prior: Tensor | float = 0) -> Tensor:
+    """One N×P step for the whole picture. `columns`, N×(P + 1)×C×H×W, are J and then r; `weight` is N×1×H×W.
+
+    `prior`, N×P×(P + 1), is added to JᵀJ and Jᵀr.
+    """
     count = columns.shape[1] - 1
-    sums = (columns[:, :count] * weight[:, None]).flatten(2) @ columns.flatten(2).mT
+    sums = (columns[:, :count] * weight[:, None]).flatten(2) @ columns.flatten(2).mT + prior
     damping = ridge * torch.eye(count, device=sums.device, dtype=sums.dtype)
     return torch.linalg.solve_ex(sums[..., :count] + damping, sums[..., count:]).result[..., 0]
 

@@ -29,7 +29,9 @@ class SceneConfig(Config):
     size: int = Field(default=256, ge=32, multiple_of=16)
     """Side of the square pictures."""
     fit: Literal["crop", "stretch"] = "stretch"
-    """How `view` makes a picture square. Shard with the same."""
+    """How `view` makes a picture square for `voxels`. Shard with the same. `planes` always sees the whole picture."""
+    turns: bool = False
+    """Whether the aligner of `planes` finds yaw and pitch. Without them, a pan counts as a shift."""
     width: int = Field(default=64, ge=4, multiple_of=4)
     """The first layer's channels. All other widths follow from it."""
     blocks: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (3, 4, 6, 3)

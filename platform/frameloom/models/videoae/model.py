@@ -86,5 +86,6 @@ class VideoAutoencoder(Viewer):
     def _predictions(self, clips: Tensor) -> dict[str, Tensor]:
         """Of every frame but the first, which is given."""
         with self._computing():
-            made = torch.stack(list(self.scene.followed(clips[:, 0], clips.unbind(1))), 1)
+            volumes = self.scene.followed(self.scene.encoder(clips[:, 0]), clips.unbind(1))
+            made = torch.stack([*map(self.scene.picture, volumes)], 1)
         return {"model": made[:, 1:], "copy": clips[:, :1], FROZEN: made[:, :1]}

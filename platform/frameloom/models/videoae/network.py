@@ -22,53 +22,67 @@ DEPTH = 32
 
 
 class Scene(nn.Module, ABC):
+    """Pictures are square. `aspect` is the height over the width that they had before they were stretched."""
+
     encoder: nn.Module
     """N×3×H×W in [0, 1] to N×C×D×h×w volumes."""
     trajectory: nn.Module
-    """Two such batches, the source first, to N×6 poses."""
+    """Two such batches, the source first, and an `aspect`, to N×6 poses."""
     renderer: nn.Module
     """N volumes to pictures, not clamped."""
     channels: int
     pivot: float
     """How far the scene's middle lies ahead of the point that a pose turns about."""
+    paints: bool
+    """Whether the renderer paints every pixel. If so, its pictures have its size, and it ignores `aspect`."""
 
     @abstractmethod
     def matrix(self, poses: Tensor) -> Tensor:
         """…×6 to …×4×4."""
 
     @abstractmethod
-    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
         """N volumes under N×K×4×4 matrices, as N·K volumes."""
 
     @abstractmethod
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """The volumes read at u + flow(u). `flow` is N×D×H×W×3."""
 
-    def move(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+    def move(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
         """`transform` with one matrix for each volume."""
-        return self.transform(volumes, matrices[:, None])
+        return self.transform(volumes, matrices[:, None], aspect)
 
-    def between(self, source: Tensor, target: Tensor) -> Tensor:
-        return self.matrix(self.trajectory(source, target))
+    def between(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
+        return self.matrix(self.trajectory(source, target, aspect))
 
-    def step(self, source: Tensor, target: Tensor) -> Tensor:
+    def step(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
         """`between`, less what the network gives for two equal frames."""
+        if not self.paints:
+            return self.between(source, target, aspect).double()
         still, moving = self.between(torch.cat([source, source]), torch.cat([source, target])).double().chunk(2)
         return torch.linalg.solve_ex(still, moving).result
 
     def picture(self, volumes: Tensor) -> Tensor:
         return self.renderer(volumes).float().clamp(0, 1)
 
-    def followed(self, pictures: Tensor, driver: Iterable[Tensor]) -> Iterator[Tensor]:
-        """The pictures, seen as the driver's camera moves. Every twelfth prediction becomes the new source."""
-        volumes, anchor = self.encoder(pictures), None
+    def followed(
+        self, volumes: Tensor, driver: Iterable[Tensor], aspect: float = 1, driver_aspect: float = 1
+    ) -> Iterator[Tensor]:
+        """The volumes, moved as the driver's camera moves. Every twelfth frame becomes the anchor of later poses.
+
+        A network that paints then starts again from its own picture. Planes would only blur, so they chain the poses.
+        """
+        anchor = camera = None
         for number, frames in enumerate(driver):
             anchor = frames if anchor is None else anchor
-            yield (made := self.picture(self.move(volumes, self.between(anchor, frames))))
+            matrices = self.between(anchor, frames, driver_aspect)
+            matrices = matrices if camera is None else (camera.double() @ matrices.double()).to(matrices.dtype)
+            yield (moved := self.move(volumes, matrices, aspect))
             if number and number % ANCHOR_EVERY == 0:
-                volumes, anchor = self.encoder(made), frames
+                anchor = frames
+                volumes, camera = (self.encoder(self.picture(moved)), None) if self.paints else (volumes, matrices)
 
-    def tracked(self, runs: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    def tracked(self, runs: Iterable[Tensor], aspect: float = 1) -> Iterator[tuple[Tensor, Tensor]]:
         """Of a video in runs of frames: each frame, and the float64 camera that takes its points to the first's."""
         before: Tensor | None = None
         for run in runs:
@@ -76,7 +90,7 @@ class Scene(nn.Module, ABC):
                 before, run, camera = run[:1], run[1:], torch.eye(4, dtype=torch.float64, device=run.device)
                 yield before[0], camera
             if len(run):
-                for frame, step in zip(run, self.step(torch.cat([before, run[:-1]]), run), strict=True):
+                for frame, step in zip(run, self.step(torch.cat([before, run[:-1]]), run, aspect), strict=True):
                     yield frame, (camera := camera @ step)
                 before = run[-1:]
 
@@ -103,7 +117,7 @@ class TrajectoryEncoder(nn.Module):
         self.head = nn.Conv2d(widths[-1], 6, 1)
         self.scales = settings.rotation_scale, settings.shift_scale
 
-    def forward(self, source: Tensor, target: Tensor) -> Tensor:
+    def forward(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
         with full_precision(source.device):  # poses start near 0.01, and this network is a hundredth of the work
             turn, shift = self.head(self.layers(exact(torch.cat([source, target], 1)))).mean((2, 3)).chunk(2, 1)
         return torch.cat([turn * self.scales[0], shift * self.scales[1]], 1)
@@ -127,7 +141,7 @@ class VoxelRenderer(nn.Module):
 
 
 class VoxelScene(Scene):
-    pivot = 0.0
+    pivot, paints = 0.0, True
 
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
@@ -138,7 +152,7 @@ class VoxelScene(Scene):
     def matrix(self, poses: Tensor) -> Tensor:
         return voxels.pose_matrix(poses)
 
-    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
         return voxels.transform(volumes, matrices)
 
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:

@@ -12,81 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import voxels
-from ..layers.alignment import central_differences, lucas_kanade_global
-from ..layers.warp import centres, grid_sample, resize, sample_views
-from ..tensors import exact, full_precision, zero_init
+from ..layers.warp import centres, pixel_grid, resize, sample_views, vector
+from ..tensors import exact, zero_init
+from .aligner import FOCAL, Aligner
 from .config import SceneConfig
 from .network import Scene
 
-FOCAL = 2.0
-"""In half-widths of the picture: a lens of 53°. It only sets how a zoom weighs against a sideways move."""
-SIDES = (8, 8, 16, 16, 16, 32, 32, 64, 64)
-"""One step at each."""
 NEARNESS = (1.75, 1.35, 1.0, 0.55)
 """Inverse depths, against that of the surface which the aligner follows."""
 COLOURS, CHANNELS = 3, 5
-
-
-class Aligner(nn.Module):
-    """A trajectory encoder that starts out working: Gauss-Newton steps on the pictures' difference, coarse to fine.
-
-    A network that regresses the pose needs thousands of steps to find it, and often settles on a constant instead. Here
-    a network only learns which pixels to trust. It finds a roll, two shifts and a zoom; a pan counts as a shift.
-    """
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.trust = nn.Sequential(
-            nn.Conv2d(2, width, 4, 2, 1),
-            nn.LeakyReLU(),
-            nn.Conv2d(width, width, 4, 2, 1),
-            nn.LeakyReLU(),
-            last := nn.Conv2d(width, 1, 3, padding=1),
-        )
-        nn.init.zeros_(last.weight)
-
-    def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        with full_precision(source.device):
-            both = exact(torch.cat([source, target]))
-            levels = {side: _with_slopes(resize(both, (side, side), antialias=True)) for side in dict.fromkeys(SIDES)}
-            # x in the target shows what (1 + a + ib)·x + (c + id) does in the source, with points as complex numbers.
-            motion = both.new_zeros(len(source), 4)
-            with torch.no_grad():
-                for side in SIDES[:-1]:
-                    motion = self._improved(motion, *levels[side].chunk(2), learned=False)
-            a, b, x, y = self._improved(motion, *levels[SIDES[-1]].chunk(2), learned=True).unbind(1)
-        zero = torch.zeros_like(a)
-        return torch.stack([zero, zero, torch.atan2(b, 1 + a), x, y, FOCAL * (1 - torch.hypot(1 + a, b))], 1)
-
-    def _improved(self, motion: Tensor, source: Tensor, target: Tensor, *, learned: bool) -> Tensor:
-        side = source.shape[-1]
-        x, y = centres(side, side, source.device).unbind(1)
-        a, b, c, d = motion[..., None, None].unbind(1)
-        points = torch.stack([x + a * x - b * y + c, y + a * y + b * x + d], -1)
-        seen = grid_sample(source, points, padding="border", corners=False)
-        residual = target[:, :3] - seen[:, :3]
-        across, down = ((seen[:, 3:] + target[:, 3:]) / 2).chunk(2, 1)
-
-        inside = ((1 - points.abs().amax(-1)) * side / 2 - 0.5).clamp(0, 1)[:, None]
-        error = residual.square().mean(1, keepdim=True)
-        # Cauchy weights, on the scale of a typical error: what moves by itself counts little.
-        typical = ((error.sqrt() * inside).sum((2, 3), True) / (inside.sum((2, 3), True) + 1)).square() + 1e-6
-        weight = inside / (1 + F.avg_pool2d(error, 3, 1, 1) / typical)
-        if learned:
-            slope = (across.square() + down.square()).mean(1, keepdim=True) / side**2
-            logits = self.trust(torch.cat([(error / typical).log1p(), (1000 * slope).log1p()], 1))
-            weight = weight * resize(2 * logits.sigmoid(), (side, side))
-
-        columns = torch.stack([across * x + down * y, down * x - across * y, across, down, residual], 1)
-        # The ridge keeps a blank picture, which says nothing, where it is.
-        change = lucas_kanade_global(columns, weight, ridge=1e-4 * side**2)
-        return motion + change.clamp(-3 / side, 3 / side)
-
-
-def _with_slopes(pictures: Tensor) -> Tensor:
-    """Colours, then their slopes across and down, for each half-width of the picture."""
-    slopes = [difference * (pictures.shape[-1] / 4) for difference in central_differences(pictures)]
-    return torch.cat([pictures, *slopes], 1).contiguous()
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
@@ -102,6 +36,16 @@ def zero_init_conv(inputs: int, outputs: int) -> nn.Conv2d:
 def composite(volumes: Tensor) -> Tensor:
     """N×C×H×W: each pixel from the planes that claim it."""
     return (volumes * volumes[:, COLOURS, None].softmax(2)).sum(2)
+
+
+def traced(volumes: Tensor) -> Tensor:
+    """With two more channels, which add up every later move."""
+    return F.pad(volumes, (0, 0, 0, 0, 0, 0, 0, 2))
+
+
+def motion_of(volumes: Tensor) -> Tensor:
+    """N×2×H×W, of `traced` volumes: how far off each pixel lies in the picture that they were made from."""
+    return composite(volumes)[:, CHANNELS:]
 
 
 class PlaneEncoder(nn.Module):
@@ -132,7 +76,7 @@ class PlaneRenderer(nn.Module):
         self.head = zero_init_conv(2 * width, 4 * COLOURS)
 
     def forward(self, volumes: Tensor) -> Tensor:
-        flat = composite(volumes)
+        flat = composite(volumes[:, :CHANNELS])
         fine = self.fine(flat.contiguous(memory_format=torch.channels_last))
         both = torch.cat([fine, F.interpolate(self.coarse(fine), scale_factor=2)], 1)
         # Only what was not seen is painted. Elsewhere any change is an error, which would silence the network.
@@ -140,12 +84,12 @@ class PlaneRenderer(nn.Module):
 
 
 class PlaneScene(Scene):
-    channels, pivot = CHANNELS, FOCAL
+    channels, pivot, paints = CHANNELS, FOCAL, False
 
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
         self.encoder, self.renderer = PlaneEncoder(settings.width), PlaneRenderer(settings.width)
-        self.trajectory = Aligner(settings.width // 2)
+        self.trajectory = Aligner(settings)
 
     def matrix(self, poses: Tensor) -> Tensor:
         """Every view measures in its own distance to the scene, so a move forward also shrinks the unit."""
@@ -153,9 +97,10 @@ class PlaneScene(Scene):
         scale = (FOCAL - rigid[..., 2:3, 3:]) / (FOCAL * rigid[..., 2:3, 2:3])
         return torch.cat([rigid[..., :3] * scale, rigid[..., 3:]], -1)
 
-    def transform(self, volumes: Tensor, matrices: Tensor) -> Tensor:
-        points = voxels.moved(_points(volumes.shape[-1], volumes.device), matrices)
-        return _read(volumes, FOCAL * points[..., :2] / points[..., 2:].clamp(min=0.01))
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
+        points = voxels.moved(_points(volumes.shape[-1], aspect, volumes.device), matrices)
+        lens = vector(FOCAL, FOCAL / aspect, volumes.device).flatten()
+        return _read(volumes, lens * points[..., :2] / points[..., 2:].clamp(min=0.01))
 
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """Within each plane."""
@@ -165,9 +110,9 @@ class PlaneScene(Scene):
 
 @functools.lru_cache(maxsize=4)
 @torch.inference_mode(False)  # a cached tensor may later meet autograd
-def _points(side: int, device: torch.device) -> Tensor:
+def _points(side: int, aspect: float, device: torch.device) -> Tensor:
     """D×H×W×3: where each pixel's ray meets each plane."""
-    rays = F.pad(centres(side, side, device)[0].movedim(0, -1), (0, 1), value=FOCAL)
+    rays = F.pad((centres(side, side, device) * vector(1, aspect, device))[0].movedim(0, -1), (0, 1), value=FOCAL)
     return torch.stack([rays / nearness for nearness in NEARNESS])
 
 
@@ -176,7 +121,10 @@ def _read(volumes: Tensor, points: Tensor) -> Tensor:
     planes, points = exact(volumes).transpose(1, 2).flatten(0, 1), points.transpose(1, 2).flatten(0, 1)
     parts = [
         sample_views(planes[:, :COLOURS], points, mode="bicubic", padding="border", corners=False),
-        sample_views(planes[:, COLOURS:], points, padding="zeros", corners=False),
+        sample_views(planes[:, COLOURS:CHANNELS], points, padding="zeros", corners=False),
     ]
+    if volumes.shape[1] > CHANNELS:
+        move = points.movedim(-1, 2) - pixel_grid(points.shape[2:4], points.device)
+        parts.append(sample_views(planes[:, CHANNELS:], points, padding="border", corners=False) + move)
     parts = [part.unflatten(0, (len(volumes), -1)).transpose(1, 2) for part in parts]  # N×K×D×C×H×W
     return torch.cat(parts, 3).flatten(0, 1).transpose(1, 2)

@@ -4,7 +4,7 @@ from .config import VideoAEConfig, VideoAEModelConfig
 # fmt: off
 TINY = VideoAEModelConfig(size=32, fit="crop", width=4, blocks=(1, 1, 1, 1), perceptual_weight=0, trunk="")
 SMALL = VideoAEModelConfig(
-    network="planes", size=64, fit="crop", width=16,
+    network="planes", size=64, fit="crop", turns=True, width=16,
     consistency_weight=0.1, perceptual_weight=0, adversarial_weight=0, critic="none", trunk="",
 )
 _PAPER = VideoAEConfig(steps=240_000, batch_size=4, lr=2e-4, frames=6, model=VideoAEModelConfig())
@@ -19,7 +19,7 @@ PRESETS = {
             steps=600, batch_size=6, lr=3e-3, schedule="decay", frames=3, strides=(1, 2, 3), augment=True,
             test_frames=(6, 30), test_clips=32, perceptual_size=32, model=SMALL,
         ),
-        "New views, stabilising and camera paths at 64 px", "4 min on two cores",
+        "New views, stabilising and camera paths at any size", "4 min on two cores",
     ),
     "videoae-realestate10k": Preset(
         _PAPER.model_copy(update={"strides": (3,)}), "The paper's model for RealEstate10K", "needs a GPU"

@@ -1,5 +1,10 @@
 """`frameloom view`, for the static and the moving model."""
 
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -7,28 +12,30 @@ from pydantic import AliasChoices, Field
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
-from ..task import MAX_FRAMES, Input, Length, Rate, Result, Size, Task
+from ..task import MAX_FRAMES, Input, Length, Rate, Result, Size, SizedTask
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from ...clips.footage import Footage
+    from ...clips.footage import Footage, Frame
     from .viewer import Viewer
 
+log = logging.getLogger(__name__)
 AMOUNT, FRAMES = 0.15, 30
 Moment = Annotated[float, Field(ge=0, le=MAX_FRAMES)]
 
 
-class View(Task):
+class View(SizedTask):
     """See a picture or a video from other viewpoints, or at other moments.
 
     With no flag, a picture is seen along a circle, and a video is rebuilt from its first frame and its camera.
     """
 
     command = "view"
+    default_model = "builtin:videoae"
     has_cameras = True
     inputs = (
-        Input("input", "video", "A picture, a video or a folder of frames. It is made square.", array="frames"),
+        Input("input", "video", "A picture, a video or a folder of frames.", array="frames"),
         Input("follow", "video", "A video whose camera to follow.", optional=True, flag=True),
         Input("cameras", "cameras", "A path of your own, as --trajectory writes it.", optional=True, flag=True),
     )
@@ -40,7 +47,7 @@ class View(Task):
     amount: float = Field(default=AMOUNT, ge=0, le=1)
     """How far a path goes, in half-widths of the picture; for orbit, in radians."""
     stabilise: bool = Field(default=False, validation_alias=AliasChoices("stabilise", "stabilize"))
-    """Render each frame from a steadied viewpoint."""
+    """Take out the shake, and zoom just enough to hide the borders."""
     smooth: Annotated[int, Field(ge=0, le=1000)] | None = None
     """Steady over this many frames either side; 0 holds the first frame's view. By default 15, or 0 up to 32 frames."""
     time: tuple[Moment, ...] = Field(default=(), validation_alias=AliasChoices("time", "times"))
@@ -56,37 +63,59 @@ class View(Task):
 
     def run(self, model: "Viewer", video: "Footage", follow: "Footage | None", cameras: "np.ndarray | None") -> Result:
         mode, path = self._mode(follow, cameras), self.path if cameras is None else cameras
-        driver = follow or video
-        # Read at the output's rate, so that a video with a variable one keeps its timing. --time counts its own frames.
+        driver, paints = follow or video, model.scene.paints
         rate = self.fps or driver.rate
-        pictures = video.at_rate(None if mode == "time" else rate)
-        head = list(islice(pictures, 2))
-        pictures = chain(head, pictures)
+
+        def read(footage: "Footage") -> Iterator["Frame"]:
+            return self._read(footage, None if mode == "time" else rate, is_plain=paints)
+
+        frames = read(video)
+        head = list(islice(frames, 2))
+        frames = chain(head, frames)
         if path is None and (mode == "path" or (mode is None and len(head) == 1)):
             mode, path = "path", "circle"
 
         def trajectory() -> "np.ndarray":
             if path is not None:
                 return model.camera_path(path, self.frames or FRAMES, self.amount)
-            return model.trajectory(driver.at_rate(rate))
+            return model.cameras_of(read(driver) if follow or driver.can_reread else frames)
 
         if mode == "trajectory":
             found = trajectory()
             return Result(None, arrays=lambda: {"cameras": found}, poses=found, cameras=lambda: found)
-        if mode == "time":
-            frames = model.at(pictures, self.time or (0.5,), path, frames=self.frames, amount=self.amount)
-        elif path is not None:
-            frames = model.view(head[0], path, frames=self.frames or FRAMES, amount=self.amount)
-        elif mode == "stabilise":
-            frames = model.stabilise(pictures, self.smooth)
-        elif follow:
-            frames = model.follow(head[0], follow.at_rate(rate))
+        if mode == "stabilise":
+            made = model.steadied(frames, self.smooth, read(video) if video.can_reread else None)
+        elif mode == "time" or path is not None:
+            times, rate = self.time or (0.5,), rate if path is None else self.fps or ASSUMED_RATE
+            count = self.frames or (len(times) if path is None else FRAMES)
+            poses = model.poses("still" if path is None else path, count, self.amount)
+            pictures = model.moments(frames, times, poses) if mode == "time" else model.along(head[0], poses)
+            made = (replace(head[0], picture=one, start=n / rate, end=(n + 1) / rate) for n, one in enumerate(pictures))
+            return Result(self._painted(made, model) if paints else made, rate, length=len(poses), cameras=trajectory)
         else:
-            frames = model.follow(head[0], islice(pictures, mode == "follow", None))
-        if path is not None:
-            return Result(frames, self.fps or ASSUMED_RATE, cameras=trajectory)
-        keeps_time = mode != "time" and (follow or mode != "follow")
-        return Result(frames, rate, driver if keeps_time else None, cameras=trajectory)
+            made = _followed(model, head[0], read(follow) if follow else islice(frames, mode == "follow", None))
+        source = driver if follow or mode != "follow" else None
+        made = self._painted(made, model) if paints else made
+        return Result(made, rate, source, length=source.length if source else None, cameras=trajectory)
+
+    def _read(self, footage: "Footage", rate: Fraction | None, *, is_plain: bool) -> Iterator["Frame"]:
+        """With their own times and planes, or, where they must be changed, as RGB at a constant rate."""
+        from ...clips.footage import Frame, resized
+
+        if not (is_plain or self.size or self.fps):
+            yield from footage
+            return
+        tick = 1 / (rate or footage.rate)
+        for number, picture in enumerate(footage.at_rate(rate)):
+            yield Frame(resized(picture, self.output_size), number * tick, (number + 1) * tick)
+
+    def _painted(self, frames: Iterable["Frame"], model: "Viewer") -> Iterator["Frame"]:
+        from ...clips.footage import resized
+
+        if not self.size:
+            log.info("This network paints every pixel, so it writes its own size, %d×%d.", model.size, model.size)
+        size, stretch = self.output_size, model.config.scene.fit == "stretch"
+        return (replace(frame, picture=resized(frame, size, stretch=stretch)) for frame in frames)
 
     def _mode(self, follow: "Footage | None", cameras: "np.ndarray | None") -> str | None:
         if self.path == "cameras" and cameras is None:
@@ -107,3 +136,17 @@ class View(Task):
         if self.smooth is not None and modes != ["stabilise"]:
             raise UserError("--smooth goes with --stabilise.")
         return modes[0] if modes else None
+
+
+def _followed(model: "Viewer", source: "Frame", driver: Iterator["Frame"]) -> Iterator["Frame"]:
+    """Each new frame takes the time of the driver's."""
+    times: deque[tuple[Fraction, Fraction]] = deque()
+
+    def noted() -> Iterator["Frame"]:
+        for frame in driver:
+            times.append((frame.start, frame.end))
+            yield frame
+
+    for picture in model.following(source, noted()):
+        start, end = times.popleft()
+        yield replace(source, picture=picture, start=start, end=end)

@@ -4,19 +4,19 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, islice
-from typing import NamedTuple
+from itertools import chain, groupby, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...clips.footage import Frame
 from ...errors import UserError
 from ..contract import Draws, Losses, Scores, VideoModel, between_ends
 from ..spec import Protocol
 from ..videoae.network import ANCHOR_EVERY
-from ..videoae.task import AMOUNT, FRAMES
 from ..videoae.viewer import Viewer, score_frames
 from .config import FLOW, PHASES, RECONSTRUCTION, VideoAE4DConfig
 from .losses import saliency, weighted_errors
@@ -30,6 +30,7 @@ class Change(NamedTuple):
     """The first frame's."""
     pose: Tensor
     flow: Tensor
+    aspect: float
 
 
 class VideoAutoencoder4D(Viewer):
@@ -108,17 +109,19 @@ class VideoAutoencoder4D(Viewer):
                 if features:
                     errors["perceptual"].append(share * self.vgg.loss(scene.renderer(made), features, side))
 
-    def change(self, first: Tensor, last: Tensor, volumes: Sequence[Tensor] = ()) -> Change:
+    def change(self, first: Tensor, last: Tensor, volumes: Sequence[Tensor] = (), aspect: float = 1) -> Change:
         """`volumes` are the two frames' own, if they are known."""
         scene = self.scene
         source, target = volumes or scene.encoder(torch.cat([first, last])).chunk(2)
-        pose, still = scene.trajectory(torch.cat([first, last]), torch.cat([last, last])).chunk(2)
-        flow = self.flow(scene.move(source, scene.matrix(pose)), scene.move(target, scene.matrix(still)))
-        return Change(source, pose, flow)
+        pose, still = scene.trajectory(torch.cat([first, last]), torch.cat([last, last]), aspect).chunk(2)
+        flow = self.flow(
+            scene.move(source, scene.matrix(pose), aspect), scene.move(target, scene.matrix(still), aspect)
+        )
+        return Change(source, pose, flow, aspect)
 
     def static(self, change: Change, time: float) -> Tensor:
         """The volume at a time from 0 to 1, were the camera all that moved. This is M0."""
-        return self.scene.move(change.volume, self.scene.matrix(time * change.pose))
+        return self.scene.move(change.volume, self.scene.matrix(time * change.pose), change.aspect)
 
     def moment(self, change: Change, time: float) -> Tensor:
         warped = self.scene.displace(self.static(change, time), flow := time * change.flow)
@@ -147,33 +150,26 @@ class VideoAutoencoder4D(Viewer):
         return {name: torch.stack(pictures, 1) for name, pictures in rows.items()}
 
     @torch.inference_mode()
-    def at(
-        self,
-        video: Iterable[np.ndarray],
-        times: Sequence[float],
-        path: str | np.ndarray | None = None,
-        *,
-        frames: int | None = None,
-        amount: float = AMOUNT,
-    ) -> Iterator[np.ndarray]:
-        """Moments of a video, in frames: 0.5 lies between its first two. One time with a `path` is bullet time.
-
-        With `frames` or a `path`, time passes evenly through `times` while the camera moves.
-        """
-        if not len(times) or not all(math.isfinite(time) and time >= 0 for time in times):
-            raise UserError(f"Give one or more times from 0 on, not {list(times)}.")
-        count = (len(times) if path is None else FRAMES) if frames is None else frames
-        matrices = self._matrices(self._poses("still" if path is None else path, count, amount))
-        moments = np.interp(np.linspace(0, len(times) - 1, len(matrices)), range(len(times)), times).tolist()
-        needed = {index for time in moments for index in (math.floor(time), math.ceil(time))}
-        kept = {i: self.fitted(frame) for i, frame in enumerate(islice(video, max(needed) + 1)) if i in needed}
-        if max(needed) not in kept:
-            raise UserError(f"The video ends before the time {max(moments):g}. Its first frame is at 0, the next at 1.")
-        change = functools.lru_cache(1)(lambda i, j: self.change(kept[i], kept[j]))
-        for time, rows in groupby(range(len(moments)), moments.__getitem__):
+    def moments(self, frames: Iterator[Frame], times: Sequence[float], poses: np.ndarray) -> Iterator[Any]:
+        """Time passes evenly through `times` while the camera takes the poses."""
+        moments = np.interp(np.linspace(0, len(times) - 1, len(poses)), range(len(times)), times).tolist()
+        pairs = [(math.floor(time), math.ceil(time)) for time in moments]
+        last_use, numbered = {i: row for row, pair in enumerate(pairs) for i in pair}, enumerate(frames)
+        kept: dict[int, Frame] = {}
+        for (i, j), group in groupby(range(len(pairs)), pairs.__getitem__):
+            rows = list(group)
+            while j not in kept:
+                if (item := next(numbered, None)) is None:
+                    raise UserError(f"The video ends before the time {max(moments):g}. Its first frame is at 0.")
+                kept.update([item] if item[0] in last_use else [])
+            (source, volume), last = self._encoded(kept[i]), self._source(kept[j])
             with self._computing():
-                volume = self.moment(change(math.floor(time), math.ceil(time)), time % 1)
-            if path is None:
-                yield from self._delivered(self.scene.picture(volume) for _ in rows)
-            else:
-                yield from self._rendered(volume, matrices[list(rows)])
+                volumes = volume[:, : self.scene.channels], self.scene.encoder(last.small)
+                change = self.change(source.fine, last.fine, volumes, source.aspect)._replace(volume=volume)
+            seen = (self._seen(change, time % 1, poses[list(own)]) for time, own in groupby(rows, moments.__getitem__))
+            yield from self._pictures(source, chain.from_iterable(seen))
+            kept = {number: frame for number, frame in kept.items() if last_use[number] > rows[-1]}
+
+    def _seen(self, change: Change, time: float, poses: np.ndarray) -> Iterator[Tensor]:
+        volume = self.moment(change, time)
+        return self._moved(volume, poses, change.aspect) if poses.any() else repeat(volume, len(poses))
