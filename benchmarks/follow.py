@@ -27,7 +27,7 @@ def filmed(picture, rng):
     middle, move = np.array(picture.size) / 2, rng.uniform(-1, 1, 4) * [0.03, 0.03, np.radians(2), 0.04]
     for x, y, roll, zoom in np.linspace(0, move, FRAMES):
         turn = 0.9 * (1 + zoom) * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
-        matrix = np.column_stack([turn, middle + [x * picture.width, y * picture.width] - turn @ middle])
+        matrix = np.column_stack([turn, middle + picture.width * np.array([x, y]) - turn @ middle])
         yield picture.transform(picture.size, Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BICUBIC)
 
 
