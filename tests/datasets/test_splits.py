@@ -10,11 +10,11 @@ from frameloom.clips.cuts import thumbnail
 from frameloom.datasets.ingest.inputs import Listing
 from frameloom.datasets.ingest.pipeline import ingest
 from frameloom.datasets.ingest.recipe import Recipe
+from frameloom.datasets.ingest.split_rules import SplitRules, split_fields
 from frameloom.datasets.splits import duplicates
 from frameloom.datasets.splits.assignment import SHARES, split_in_time
 from frameloom.datasets.splits.balance import Candidate, assign_splits, components
 from frameloom.datasets.splits.duplicates import near_duplicates
-from frameloom.datasets.splits.rules import SplitRules, split_fields
 from frameloom.errors import UserError
 from support.footage import ffmpeg, scene
 

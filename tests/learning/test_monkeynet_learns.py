@@ -1,7 +1,6 @@
 import pytest
 
-from frameloom.datasets.synthetic import write_arrays
-from frameloom.datasets.synthetic.moving import moving_shape
+from frameloom.datasets.synthetic import moving_shape, write_arrays
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
 

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frameloom.cli.main import main
-from frameloom.datasets.synthetic import write_arrays
-from frameloom.datasets.synthetic.moving import moving_shape
+from frameloom.datasets.synthetic import moving_shape, write_arrays
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video, read_image
 from frameloom.media.writer import write_clip, write_image

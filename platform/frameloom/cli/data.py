@@ -22,7 +22,7 @@ USAGE = """usage: frameloom data {show,verify} DATASET [--help]
 
 
 @dataclass(frozen=True)
-class Show:
+class ShowArguments:
     """Counts, splits, refused files, the presets that the data suits, and a contact sheet."""
 
     dataset: Positional[str]
@@ -34,7 +34,7 @@ class Show:
 
 
 @dataclass(frozen=True)
-class Verify:
+class VerifyArguments:
     """Check every shard's checksum, and that no recording is in two splits."""
 
     dataset: Positional[str]
@@ -48,9 +48,9 @@ def main(argv: list[str]) -> None:
     if action in ("-h", "--help"):
         print(USAGE)
     elif action == "show":
-        _show(parse(Show, rest, "data show"))
+        _show(parse(ShowArguments, rest, "data show"))
     elif action == "verify":
-        _verify(parse(Verify, rest, "data verify"))
+        _verify(parse(VerifyArguments, rest, "data verify"))
     else:
         raise UserError(f"There is no command data {action}. {suggest(action, ['show', 'verify'])}")
 
@@ -103,7 +103,7 @@ def listed(title: str, items: Sequence[str]) -> list[str]:
     return [f"{title} ({len(items):,}):", *(f"  {item}" for item in items[:MOST_LISTED]), *more]
 
 
-def _show(arguments: Show) -> None:
+def _show(arguments: ShowArguments) -> None:
     from PIL import Image
 
     from ..config import home
@@ -153,7 +153,7 @@ def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
     return reasons
 
 
-def _verify(arguments: Verify) -> None:
+def _verify(arguments: VerifyArguments) -> None:
     from ..datasets.dataset import faults, files_of, open_dataset
     from ..datasets.manifest import overlaps
     from ..progress import Progress

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Arguments:
+class ShardArguments:
     """Turn a folder, file or bucket of videos into a dataset.
 
     Run it again to resume, or to add new videos: the dataset keeps the settings it was made with.
@@ -48,10 +48,10 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "shard")
+    arguments = parse(ShardArguments, argv, "shard")
     from ..datasets.ingest.pipeline import existing, ingest, on_this_machine
     from ..datasets.ingest.recipe import recipe_of
-    from ..datasets.splits.rules import split_fields
+    from ..datasets.ingest.split_rules import split_fields
     from .yaml_file import read_yaml
 
     flags: dict[str, Any] = {name: getattr(arguments, name) for name in ("size", "fit", "fps", "limit")}

@@ -28,7 +28,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 @dataclass
 class Loop:
-    """Every worker runs one. Only the leader validates, saves and yields events, since all hold the same state."""
+    """Every worker runs one. Only rank 0 validates, saves and yields events, since all hold the same state."""
 
     trainer: Trainer
     batches: Batches

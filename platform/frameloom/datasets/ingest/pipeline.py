@@ -31,12 +31,12 @@ from ..manifest import (
     split_version,
 )
 from ..splits.assignment import history_of
-from ..splits.rules import SplitRules
 from .decoder import end_idle_decoders
 from .inputs import SIDECARS, InputFiles, Listing, find_inputs, list_source, printable
 from .job import READER, IngestJob, InputResult, JobResult, digest_of, load_results, run_job, save_result
 from .publish import publish
 from .recipe import Recipe
+from .split_rules import SplitRules
 
 FILE_COST = 64 << 10  # bytes of video that take as long as one more input does
 LARGEST_JOB = 512 << 20

@@ -23,9 +23,9 @@ from ...media.stills import Stills
 from ...media.video import resample
 from ..manifest import SPLITS, StoredSource
 from ..payloads import is_clip
-from ..synthetic.moving import moving_digits, moving_shape, read_idx
 from .cameras import read_cameras
 from .decoder import DecodeRequest
+from .generated import moving_digits, moving_shape, read_idx
 from .recipe import Recipe
 from .shards import TimedFrame, stage_samples
 

@@ -10,11 +10,11 @@ from ...errors import UserError, suggest
 from ...storage.lease import leased
 from ..dataset import Dataset
 from ..ingest.cameras import Camera
+from ..ingest.generated import moving_digits, moving_shape
 from ..ingest.publish import publish
 from ..ingest.shards import ShardWriter, TimedFrame, stage_samples, temporary_folder
 from ..manifest import SPLITS, StoredSource
 from ..payloads import is_clip
-from .moving import moving_digits, moving_shape
 
 __all__ = ["moving_digits", "moving_shape", "write_arrays"]
 

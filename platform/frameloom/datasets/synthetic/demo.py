@@ -8,8 +8,7 @@ import numpy as np
 
 from ...errors import UserError
 from ..dataset import Dataset, open_dataset
-from . import write_arrays
-from .moving import moving_digits
+from . import moving_digits, write_arrays
 
 CLIPS, FRAMES = 400, 20
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from ...errors import UserError, suggest
 from ...storage.files import as_user_error
-from ..ingest.inputs import Listing, matcher
-from ..ingest.recipe import Recipe, SplitMembers
 from ..manifest import SPLITS
-from .balance import Shares
+from ..splits.balance import Shares
+from .inputs import Listing, matcher
+from .recipe import Recipe, SplitMembers
 
 ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
