@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tyro.conf import Positional
 
 from ..errors import UserError, suggest
-from .common import emit, parse, table
+from .common import Json, emit, parse, table
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
@@ -39,8 +39,7 @@ class VerifyArguments:
 
     dataset: Positional[str]
     """A path or URL, with @VERSION for an earlier version."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

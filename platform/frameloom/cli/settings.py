@@ -13,7 +13,7 @@ from ..errors import UserError
 from ..fields import flatten, with_fields
 from ..models import catalog
 from ..models.spec import TrainConfig
-from .common import flags_in, parse, record
+from .common import Json, flags_in, parse, record
 
 if TYPE_CHECKING:
     from ..runs.request import RunRequest
@@ -31,8 +31,7 @@ class PresetOptions:
     """A YAML file of settings. They replace the preset's, and flags replace them."""
     compile: bool = False
     """Run the networks through torch.compile. It is meant for GPUs, and adds minutes to the start."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tyro.conf import Positional
 
-from .common import emit, parse
+from .common import Json, emit, parse
 from .data import describe, facts, listed
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ class ShardArguments:
     """Take only this many sources, for a trial."""
     recipe: Path | None = None
     """A YAML file that describes a published dataset, such as shards/vimeo90k.yaml. Flags override it."""
-    json: bool = False
-    """Print the result as JSON."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

@@ -3,17 +3,18 @@
 pyproject.toml caps Ray's version for their sake, and tests/cluster/test_hooks.py fails when one stops working.
 """
 
+import json
 import os
 import shutil
 import tempfile
 import time
-from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 from ray.train.backend import Backend
 from ray.train.v2._internal.callbacks import DatasetsCallback
@@ -23,19 +24,29 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, Wor
 WORKER_LOST = (WorkerHealthCheckFailedError, WorkerGroupStartupFailedError)
 """Ray Train's public errors do not tell a process that died from one that raised."""
 
+FEWER_WAKEUPS = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "raylet_report_resources_period_milliseconds": 500,
+    "memory_monitor_refresh_ms": 1000,
+}
+"""Each time that one of Ray's processes wakes, it holds up a step that uses every core. Nothing reads their reports."""
 
-def listen_on_loopback() -> None:
-    """Despite its name, this switch binds every port to 127.0.0.1, on Linux too.
 
-    Ray reads the variable only when it is imported, which is before it is known whether a cluster will be joined.
-    """
+def init_private(folder: str, **options: Any) -> None:
+    """`ray.init` for a Ray that stays on this machine, and keeps all its files in `folder`."""
+    # Despite its name, this switch binds every port to 127.0.0.1, on Linux too. Ray reads the variable only when it
+    # is imported, which is before it is known whether a cluster will be joined.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     ray_constants.ENABLE_RAY_CLUSTER = False
+    # Without a dashboard, Ray's API server only probes cloud metadata addresses, and no setting stops that.
+    with mock.patch.object(Node, "start_api_server"):
+        ray.init("local", include_dashboard=False, _temp_dir=folder, _system_config=FEWER_WAKEUPS, **options)
 
 
-def no_metadata_probe() -> AbstractContextManager[Any]:
-    """Without a dashboard, Ray's API server only probes cloud metadata addresses, and no setting stops that."""
-    return mock.patch.object(Node, "start_api_server")
+def runtime_env_of_job() -> dict[str, Any]:
+    """That of `ray job submit`. Ray tells it only after `ray.init`, which refuses a field that the job has set."""
+    return json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}")).get("runtime_env") or {}
 
 
 class FewerCallbacks:

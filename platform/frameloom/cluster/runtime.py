@@ -1,7 +1,6 @@
 """Joining the cluster in RAY_ADDRESS, or starting a private Ray that stays on loopback."""
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -31,13 +30,7 @@ QUIET = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
 }
-# Each time that one of Ray's processes wakes, it holds up a step that uses every core. Nothing reads their reports.
-FEWER_WAKEUPS = {
-    "enable_metrics_collection": False,
-    "task_events_report_interval_ms": 0,
-    "raylet_report_resources_period_milliseconds": 500,
-    "memory_monitor_refresh_ms": 1000,
-}
+NO_LOGS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 FORWARDED = ("AWS_", "FRAMELOOM_", "HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE")
 NOT_FORWARDED = re.compile(r"AWS_(CONTAINER_.*|ROLE_.*|EXECUTION_ENV|.*(PROFILE|_FILE|_PATH|_DIRECTORY))")
 """These name the files or the role of one machine, and would hide those of another."""
@@ -95,7 +88,15 @@ def connect() -> Iterator[Cluster]:
             address = os.environ.get("RAY_ADDRESS") or "local"
             # Ray prints its notices to stdout, which is for a command's result alone.
             stack.enter_context(contextlib.redirect_stdout(stack.enter_context(open(os.devnull, "w"))))
-            stack.enter_context(_embedded() if address == "local" else _joined(address))
+            if address == "local":
+                # The folder holds sockets, whose paths must be short.
+                folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                stack.callback(ray.shutdown)
+                _start(folder)
+            else:
+                _join(address)
+                stack.callback(ray.shutdown)
         yield current_cluster()
 
 
@@ -125,56 +126,29 @@ def ray_storage(folder: str, *, multi_node: bool) -> Iterator[tuple[str, Any]]:
             fs.rm(path, recursive=True)
 
 
-@contextlib.contextmanager
-def _embedded() -> Iterator[None]:
+def _start(folder: str) -> None:
     from . import hooks  # it imports Ray Data, which must find QUIET set
 
-    hooks.listen_on_loopback()
     # Given a token, Ray writes none into the user's home.
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ["RAY_AUTH_MODE"] = "token"
     os.environ.setdefault("RAY_worker_niceness", "0")  # by default, any other busy program starves the workers
-    # The folder holds sockets, whose paths must be short.
-    folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
     # Ray offers Apple's GPU, which nothing here computes on, and hides only NVIDIA's when it is told to.
     has_no_gpu = sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    try:
-        with hooks.no_metadata_probe():
-            ray.init(
-                address="local",
-                num_cpus=usable_cores(),
-                num_gpus=0 if has_no_gpu else None,
-                include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                _temp_dir=folder,
-                _system_config=FEWER_WAKEUPS,
-            )
-        yield
-    finally:
-        ray.shutdown()
-        shutil.rmtree(folder, ignore_errors=True)
+    hooks.init_private(folder, num_cpus=usable_cores(), num_gpus=0 if has_no_gpu else None, **NO_LOGS)
 
 
-@contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _join(address: str) -> None:
+    """Workers run the driver's own code."""
     _require_head(address)
-    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    from .hooks import runtime_env_of_job
+
     wanted = {"py_modules": [str(Path(__file__).parents[1])], "worker_process_setup_hook": _forward_variables()}
+    not_set = {field: value for field, value in wanted.items() if field not in runtime_env_of_job()}
     try:
-        ray.init(
-            address=address,
-            # Workers run the driver's own code. Ray refuses a field that the job has set already.
-            runtime_env={field: value for field, value in wanted.items() if field not in job},
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )
+        ray.init(address, runtime_env=not_set, **NO_LOGS)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join the Ray cluster at {address}: {str(error).splitlines()[0]}") from error
-    try:
-        yield
-    finally:
-        ray.shutdown()
 
 
 def _require_head(address: str) -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ..config import home
 from ..errors import UserError
-from ..storage.files import as_user_error, atomic_write, is_local, open_url
+from ..storage.files import as_user_error, atomic_write, is_local, open_url, sha256_of
 from .manifest import ENTRY, Manifest, Shard, Stored
 from .payloads import check
 
@@ -70,7 +70,7 @@ class Store:
         file = self._manifest.tables[name]
         path = Path(self.url, file.path) if self.is_local else _cache_path(file)
         with as_user_error(path):
-            if _holds(path, file):
+            if sha256_of(path) == file.sha256:
                 return path
             if self.is_local:
                 raise self.damaged(file, "damaged" if path.exists() else "missing")
@@ -78,7 +78,7 @@ class Store:
                 with partial.open("wb") as copy:
                     for start in range(0, file.size, 16 * BLOCK):
                         copy.write(self.from_storage(file, start, min(file.size, start + 16 * BLOCK)))
-                if not _holds(partial, file):
+                if sha256_of(partial) != file.sha256:
                     raise self.damaged(file, "damaged")
             return path
 
@@ -155,14 +155,6 @@ class Store:
 def _is_filled(opened: _File, block: int, size: int) -> bool:
     """Where a file system cannot tell holes it says yes, and the checksums catch that."""
     return os.lseek(opened.descriptor, block, os.SEEK_HOLE) >= min(size, block + BLOCK)
-
-
-def _holds(path: Path, file: Stored) -> bool:
-    try:
-        with path.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").hexdigest() == file.sha256
-    except FileNotFoundError:
-        return False
 
 
 def _frames(shard: Shard, entries: Sequence[int], read: Read, gap: int) -> list[memoryview] | None:

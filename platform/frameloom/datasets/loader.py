@@ -28,11 +28,6 @@ class Clips:
         self.spec = plan.spec
         self.plan, self._index, self._shards, self._store = plan, index, shards, store
 
-    @property
-    def clips_per_pass(self) -> int:
-        """After this many clips every sample has been seen."""
-        return self.plan.clips_per_pass
-
     def batch(self, seed: int, step: int, batch_size: int, rows: range | None = None) -> np.ndarray:
         """Rows `rows` of a step's global batch: uint8 B×T×H×W×3, or float32 B×T×joints×3."""
         [batch] = self.batches(seed, range(step, step + 1), batch_size, rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import uuid
@@ -106,6 +107,13 @@ def read_if_there(url: str) -> bytes | None:
     with as_user_error(url), _unless_absent():
         return fs.cat_file(path)
     return None
+
+
+def sha256_of(file: Path) -> str:
+    """Empty if there is no such file."""
+    with contextlib.suppress(FileNotFoundError), file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+    return ""
 
 
 def list_folder(url: str) -> dict[str, int]:

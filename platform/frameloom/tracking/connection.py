@@ -17,6 +17,7 @@ from ..errors import UserError
 from . import embedded
 
 ANSWER_SECONDS = 5
+MISSING, EXISTS = "RESOURCE_DOES_NOT_EXIST", "RESOURCE_ALREADY_EXISTS"
 
 logging.getLogger("mlflow").setLevel(os.environ["MLFLOW_LOGGING_LEVEL"].upper())  # it may have been imported before us
 
@@ -86,5 +87,11 @@ def mlflow_errors() -> Iterator[None]:
         raise UserError(f"MLflow at {shown_uri()}: {cause}") from None
 
 
-def is_missing(error: MlflowException) -> bool:
-    return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+@contextlib.contextmanager
+def ignoring(code: str) -> Iterator[None]:
+    """Like `contextlib.suppress`, for one of MLflow's error codes."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != code:
+            raise

@@ -16,18 +16,17 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from ..config import home
 from ..errors import NoSuchModel, UserError, suggest
 from ..evaluation.lineage import Seen, write_lineage
 from ..models.folder import WEIGHTS
-from ..storage.files import as_user_error
+from ..storage.files import as_user_error, sha256_of
 from ..storage.lease import LeaseLost
 from ..training.timeline import VALIDATION
 from . import embedded
 from .card import CARD, model_card
-from .connection import connect, is_embedded, is_missing, mlflow_errors, shown_uri, tracking_uri
+from .connection import EXISTS, MISSING, connect, ignoring, is_embedded, mlflow_errors, shown_uri, tracking_uri
 from .runs import Run
 
 if TYPE_CHECKING:
@@ -86,11 +85,8 @@ def register(
         with as_user_error(source):
             client.log_artifacts(run.id, str(Path(scratch, path)), path)
         run.check_lease()
-        try:
+        with ignoring(EXISTS):
             client.create_registered_model(name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
         texts = {key: str(value) for key, value in facts.items()}
         known = _version_numbers(client, name)
         run.check_lease()
@@ -124,12 +120,9 @@ def resolve(uri: str) -> ModelVersion:
     client, name = connect(), parts["name"]
     with mlflow_errors():
         latest = _latest(client, name)
-        try:
+        with ignoring(MISSING):
             if number := parts["version"] or client.get_registered_model(name).aliases.get(parts["alias"]):
                 return latest if number == "latest" else client.get_model_version(name, number)
-        except MlflowException as error:
-            if not is_missing(error):
-                raise
     raise NoSuchModel(f"There is no {uri}. The latest version is {uri_of(latest)}.")
 
 
@@ -210,17 +203,12 @@ def _every(search: Callable[..., Any]) -> list[Any]:
 
 
 def _latest(client: MlflowClient, name: str) -> ModelVersion:
-    try:
-        versions = client.get_registered_model(name).latest_versions
-    except MlflowException as error:
-        if not is_missing(error):
-            raise
-        versions = []
-    if not versions:
-        names = [model.name for model in client.search_registered_models() if model.name != name]
-        hint = suggest(name, names) if names else "It holds no model."
-        raise NoSuchModel(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
-    return max(versions, key=lambda version: int(version.version))
+    with ignoring(MISSING):
+        if versions := client.get_registered_model(name).latest_versions:
+            return max(versions, key=lambda version: int(version.version))
+    names = [model.name for model in client.search_registered_models() if model.name != name]
+    hint = suggest(name, names) if names else "It holds no model."
+    raise NoSuchModel(f"There is no model {name} in MLflow at {shown_uri()}. {hint}")
 
 
 def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path]) -> Path:
@@ -230,7 +218,7 @@ def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path])
     with as_user_error(cache):
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / ".lock"):
-            if not _holds(folder, sha256):
+            if sha256_of(folder / WEIGHTS) != sha256:
                 with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
                     fetched = _checked(download(Path(scratch)), uri, source, sha256)
                     shutil.rmtree(folder, ignore_errors=True)
@@ -242,14 +230,6 @@ def cached(uri: str, source: str, sha256: str, download: Callable[[Path], Path])
 
 
 def _checked(folder: Path, uri: str, source: str, sha256: str) -> Path:
-    if not _holds(folder, sha256):
+    if sha256_of(folder / WEIGHTS) != sha256:
         raise NoSuchModel(f"The weights of {uri} at {source} are missing, or are not those that were registered.")
     return folder
-
-
-def _holds(folder: Path, sha256: str) -> bool:
-    try:
-        with (folder / WEIGHTS).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
-    except FileNotFoundError:
-        return False

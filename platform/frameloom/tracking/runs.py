@@ -17,7 +17,7 @@ from ..storage.lease import Lease, LeaseLost
 from ..storage.retry import Backoff, retrying, wait_limit
 from ..training.timeline import Event
 from . import embedded
-from .connection import ServerUnavailable, is_embedded, is_missing, mlflow_errors
+from .connection import MISSING, ServerUnavailable, ignoring, is_embedded, mlflow_errors
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_FLUSHES, WAIT_SECONDS = 5, 60
@@ -125,12 +125,9 @@ class Run:
             self.persist(lambda: self.client.set_terminated(self.id, status))
 
     def _is_active(self, run_id: str) -> bool:
-        try:
+        with ignoring(MISSING):
             return self.client.get_run(run_id).info.lifecycle_stage == "active"
-        except MlflowException as error:
-            if not is_missing(error):
-                raise
-            return False
+        return False
 
     def _begin(self, name: str, params: Mapping[str, Any], parent: "Run | None") -> None:
         client = self.client

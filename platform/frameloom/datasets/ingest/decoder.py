@@ -43,7 +43,7 @@ def decode(request: DecodeRequest) -> StoredSource:
     """Raises `Unusable`, whichever way a file fails. Only a reader's own refusal shows that the file is at fault."""
     name = request.about["source"]
     for _ in range(2):  # a death may come from outside, or from an earlier file
-        child = _start() if (child := _take()) is None else child
+        child = _take() or _start()
         assert child.stdin and child.stdout
         with contextlib.suppress(BrokenPipeError):
             child.stdin.write(json.dumps(asdict(request)).encode() + b"\n")
@@ -57,8 +57,8 @@ def decode(request: DecodeRequest) -> StoredSource:
             if "error" in reply:
                 raise UserError(reply["error"])
             return StoredSource.from_json(reply)
-        code = _end(child)
-        if code == -signal.SIGALRM:
+        child.communicate()
+        if (code := child.returncode) == -signal.SIGALRM:
             raise Unusable(name, f"the decoder hung: no frame for {request.stall_seconds} seconds", transient=True)
         if code in (-signal.SIGINT, -signal.SIGTERM):
             raise KeyboardInterrupt
@@ -86,12 +86,7 @@ def _start() -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables)
 
 
-def _end(child: subprocess.Popen[bytes]) -> int:
-    child.communicate()
-    return child.returncode
-
-
 @atexit.register
 def end_idle_decoders() -> None:
     while child := _take():
-        _end(child)
+        child.communicate()

@@ -93,12 +93,8 @@ def existing(dataset: str | os.PathLike[str]) -> Dataset | None:
         raise UserError(f"{url} is a file. The dataset comes second, and is a folder: frameloom shard SOURCE DATASET.")
     if latest_version(url):
         return open_dataset(url)
-    others = [
-        name
-        for name in list_folder(url)
-        if name not in (LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS, "", "lost+found")
-    ]
-    if others := [name for name in others if not is_hidden(name)]:
+    expected = (LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS, "", "lost+found")
+    if others := [name for name in list_folder(url) if name not in expected and not is_hidden(name)]:
         raise UserError(
             f"{url} holds other files, such as {printable(min(others))}. Name a new or empty place for the dataset."
         )

@@ -21,7 +21,7 @@ import numpy as np
 from filelock import FileLock
 
 from ...clips.cuts import mark_cuts, thumbnail
-from ...storage.files import as_user_error, atomic_write, is_local, open_url
+from ...storage.files import as_user_error, atomic_write, is_local, open_url, sha256_of
 from ...storage.lease import Lease
 from .. import payloads
 from ..manifest import ENTRY, INDEX, SHARDS, SamplePlace, Shard, Stored, StoredSource, size_if_there
@@ -164,8 +164,7 @@ def _removed_after(folder: Path) -> Iterator[None]:
 
 def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:
     """It appears whole or not at all. Its name follows from its contents, so a late arrival can do no harm."""
-    with file.open("rb") as opened:
-        digest = hashlib.file_digest(opened, "sha256").hexdigest()
+    digest = sha256_of(file)
     stored = Stored(f"{folder}/{digest[:20]}{suffix}", file.stat().st_size, digest)
     fs, target = open_url(url := f"{lease.url}/{stored.path}")
     lease.check()
