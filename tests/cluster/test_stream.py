@@ -6,6 +6,7 @@ import pytest
 from frameloom.clips.spec import ClipSpec
 from frameloom.cluster import stream
 from frameloom.cluster.placement import plan
+from frameloom.cluster.runtime import map_numbers
 from frameloom.cluster.stream import Stream
 from frameloom.cluster.train import train
 from frameloom.datasets.synthetic import write_arrays
@@ -72,3 +73,12 @@ def test_1_2_and_4_ray_train_workers_meet_the_same_losses(cluster, squares):
     curves = [[m.value for m in connect().get_metric_history(run.run_id, "loss/reconstruction")] for run in runs]
     assert len(curves[0]) == 6
     assert curves[1:] == [pytest.approx(curves[0], rel=1e-3)] * 2
+
+
+def test_mapped_numbers_come_in_order_and_a_mistake_comes_without_rays_traceback(cluster):
+    def refuse(numbers):
+        raise UserError("Not so.")
+
+    assert list(map_numbers(lambda numbers: map(str, numbers), 7, 3, in_order=True)) == list("0123456")
+    with pytest.raises(UserError, match=r"^Not so\.$"):
+        list(map_numbers(refuse, 2, 2, in_order=False))

@@ -2,11 +2,8 @@
 
 import contextlib
 import functools
-import pickle
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import ray
 import ray.data
 
@@ -18,7 +15,7 @@ from ..models.tensors import place, tune_host
 from ..models.weights import portable
 from ..runs.request import require_shared
 from .placement import training_device
-from .runtime import connect, quiet_data
+from .runtime import connect, map_numbers
 
 TASKS_PER_WORKER = 4
 
@@ -31,29 +28,19 @@ def on_cluster(dataset: Dataset, workers: int | None) -> Iterator[Scorer]:
         if not (room := cluster.grown().gpus or int(cluster.cpus)):
             raise UserError("Scoring needs 1 CPU, and the cluster's nodes offer 0.")
         default = max(1, cluster.gpus) if cluster.spare_gpus else room
-        quiet_data()
         yield functools.partial(_score, min(workers or default, room), int(cluster.grown().gpus > 0))
 
 
 def _score(workers: int, gpus: int, model: VideoModel, held_out: HeldOut) -> Iterator[ScoresByPredictor]:
     stored, count = ray.put((model.config, portable(model.state_dict()), held_out)), len(held_out.batches)
 
-    def run(block: dict[str, np.ndarray]) -> dict[str, Any]:
-        try:
-            there, clips = _prepared(stored, gpus)
-            result: Any = list(clips.scores(there, block["id"].tolist()))
-        except UserError as error:  # raised, it would reach the user wrapped in Ray's tracebacks
-            result = error
-        return {"result": np.array([pickle.dumps(result)], object)}
+    def run(numbers: list[int]) -> Iterator[ScoresByPredictor]:
+        there, clips = _prepared(stored, gpus)
+        return clips.scores(there, numbers)
 
     tasks = min(count, TASKS_PER_WORKER * workers)
-    numbers = ray.data.range(count, override_num_blocks=tasks)
-    numbers.context.execution_options.preserve_order = True
     pool = ray.data.TaskPoolStrategy(size=min(workers, tasks))  # or Ray warns
-    for row in numbers.map_batches(run, batch_size=count // tasks, compute=pool, num_cpus=1, num_gpus=gpus).iter_rows():
-        if isinstance(result := pickle.loads(row["result"]), UserError):  # from our own task, never from storage
-            raise result
-        yield from result
+    return map_numbers(run, count, tasks, in_order=True, compute=pool, num_cpus=1, num_gpus=gpus)
 
 
 @functools.lru_cache(maxsize=1)

@@ -2,19 +2,15 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-import numpy as np
 import ray
-import ray.data
 
 from ..datasets.ingest.job import IngestJob
 from ..datasets.ingest.pipeline import on_this_machine
 from ..errors import UserError
 from ..storage.files import is_local
-from ..storage.lease import LeaseLost
 from .placement import away_from_gpus
-from .runtime import connect, quiet_data
+from .runtime import connect, map_numbers
 
 log = logging.getLogger(__name__)
 
@@ -28,20 +24,13 @@ def on_cluster(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob]) ->
             return
         if not cluster.cpus:
             raise UserError("Sharding needs 1 CPU, and the cluster's nodes offer 0.")
-        quiet_data()
         stored = [ray.put(job) for job in jobs]
 
-        def run(batch: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
-            for number in batch["id"]:
-                try:
-                    result, mistake = work(ray.get(stored[number])), ""
-                except (UserError, LeaseLost) as error:  # raised, it would reach the user wrapped in Ray's tracebacks
-                    result, mistake = b"", str(error)
-                yield {"result": np.array([result], object), "mistake": [mistake]}
+        def run(numbers: list[int]) -> Iterator[bytes]:
+            return (work(ray.get(stored[number])) for number in numbers)
 
-        numbers = ray.data.range(len(jobs), override_num_blocks=len(jobs))
-        for row in numbers.map_batches(run, batch_size=None, **away_from_gpus(cluster)).iter_rows():
-            if row["mistake"]:
-                jobs[0].lease.check()
-                raise UserError(row["mistake"])
-            yield row["result"]
+        try:
+            yield from map_numbers(run, len(jobs), len(jobs), in_order=False, **away_from_gpus(cluster))
+        except UserError:
+            jobs[0].lease.check()
+            raise

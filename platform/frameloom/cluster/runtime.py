@@ -3,25 +3,29 @@
 import contextlib
 import logging
 import os
+import pickle
 import re
 import secrets
 import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
 import ray
 
 from ..config import home, usable_cores
 from ..errors import UserError
 from ..storage.files import open_url
+from ..storage.lease import LeaseLost
 from ..storage.retry import retrying
 
+T = TypeVar("T")
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
@@ -107,6 +111,28 @@ def quiet_data() -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+
+
+def map_numbers(
+    work: Callable[[list[int]], Iterable[T]], count: int, tasks: int, *, in_order: bool, **options: Any
+) -> Iterator[T]:
+    """What `work` gives for the runs of `range(count)`, in Ray Data tasks. `options` are those of `map_batches`."""
+    import ray.data
+
+    def run(block: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        try:
+            result: Any = list(work(block["id"].tolist()))
+        except (UserError, LeaseLost) as error:  # raised, it would reach the user wrapped in Ray's tracebacks
+            result = str(error)
+        return {"result": np.array([pickle.dumps(result)], object)}
+
+    quiet_data()
+    numbers = ray.data.range(count, override_num_blocks=tasks)
+    numbers.context.execution_options.preserve_order = in_order
+    for row in numbers.map_batches(run, batch_size=count // tasks, **options).iter_rows():
+        if isinstance(result := pickle.loads(row["result"]), str):  # from our own task, never from storage
+            raise UserError(result)
+        yield from result
 
 
 @contextlib.contextmanager
