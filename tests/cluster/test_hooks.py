@@ -49,7 +49,7 @@ def test_a_private_ray_is_on_loopback_and_has_no_api_server(cluster):
     assert "raylet" in [daemon.name() for daemon in daemons]
     assert set().union(*map(listening, daemons)) == {"127.0.0.1"}
     assert all("/frameloom-" in " ".join(daemon.cmdline()) for daemon in daemons if daemon.name() == "raylet")
-    assert ray._config.task_events_report_interval_ms() == 0
+    assert ray._private.state.state.get_system_config().items() >= hooks.FEWER_WAKEUPS.items()
     assert not [word for daemon in daemons for word in daemon.cmdline() if word.endswith("dashboard/dashboard.py")]
 
 
