@@ -11,14 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import frameloom
 from frameloom.cli.main import main
 from frameloom.clips.retiming import Retiming
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip
+from frameloom.models.calls import predict
 from frameloom.models.catalog import preset
 from frameloom.models.weights import save_model
 from frameloom.training.trainer import new_model
-from support.moving import pan
+from support.moving import pan, telecine
 
 SOUND_RATE, BEEP_AT = 48_000, 0.4
 
@@ -181,6 +183,40 @@ def test_nothing_morphs_across_a_cut_or_through_a_pause(interpolate, tmp_path):
     repeats = [i for i in range(44) if i % 4 and any(np.array_equal(made[i], own) for own in made[::4])]
     assert repeats == [21, 22, 23, 37, 38, 39]
     assert np.array_equal(made[22], made[20]) and np.array_equal(made[23], made[24])
+
+
+def places(frames, truth):
+    return [int(np.argmin([error(frame, other) for other in truth])) for frame in frames]
+
+
+def test_animation_on_twos_becomes_even_motion_by_every_way_in(interpolate, models, tmp_path):
+    truth = pan(25, step=1)
+    write_clip(f"{tmp_path}/in/", twos := truth[::4].repeat(2, 0), 25)
+    result = interpolate(tmp_path / "in", out := tmp_path / "out.npy")
+    assert (result["frames"], result["source_frames"], result["repeats"], result["new_frames"]) == (28, 14, 6, 19)
+    made, model = np.load(out), frameloom.load_model(str(models / "small"))
+    assert places(made, truth) == [*range(25), 24, 24, 24] and np.array_equal(made[::4], truth[::4])
+    assert np.array_equal(list(model.retime(twos)), made)
+    assert np.array_equal(predict(model, {"frames": twos}, {})["clip"], made)
+    assert interpolate(tmp_path / "in", out, "--keep-repeats")["repeats"] == 0
+    assert np.array_equal(np.load(out)[::2], twos)
+    assert np.array_equal(predict(model, {"frames": twos}, {"keep_repeats": True})["clip"], np.load(out))
+
+
+def test_telecine_becomes_even_motion(interpolate, tmp_path):
+    truth, out = pan(81, step=1), tmp_path / "out.mp4"
+    source = encode(tmp_path / "in.mp4", telecine(truth[::5]), rate=30, pixels="yuv444p")
+    assert interpolate(source, out, "--crf", 0)["seconds"] == pytest.approx(21 / 30)
+    assert places(rgb(out), truth)[:41] == list(range(0, 81, 2))
+    assert interpolate(source, out, "--fps", 24, "--crf", 0)["new_frames"] == 0
+    assert error(rgb(out), truth[::5]) < 1
+
+
+def test_a_cut_between_holds_stays_where_it_is(interpolate, tmp_path):
+    write_clip(f"{tmp_path}/in/", np.concatenate([pan(5), pan(5, seed=1) // 2]).repeat(3, 0), 25)
+    assert interpolate(tmp_path / "in", out := tmp_path / "out.npy")["cuts"] == 1
+    made = np.load(out)
+    assert (made[24:30] == pan(5)[4]).all() and np.array_equal(made[30], pan(5, seed=1)[0] // 2)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,14 @@ def pan(count, height=48, width=64, step=2, seed=0):
     return np.stack([wide[:, i * step : i * step + width] for i in range(count)])
 
 
+def telecine(film, first_field=0):
+    """Each four frames become five, of which two have one field from a picture and one from the next."""
+    fields = np.arange(len(film)).repeat(np.resize([2, 3], len(film)))
+    frames = film[fields[1::2]]
+    frames[:, first_field::2] = film[fields[: 2 * len(frames) : 2], first_field::2]
+    return frames
+
+
 def discs(rng, count, times, side=32):
     """count×len(times)×3×side×side: a disc and its background, each moving by up to 6 pixels along each axis."""
     place = torch.stack(torch.meshgrid(*[torch.arange(side) - (side - 1) / 2] * 2, indexing="xy"), -1)

@@ -34,6 +34,10 @@ class PixelFormat:
     def thumbnail(self, picture: Any) -> np.ndarray:
         return thumbnail(picture)
 
+    def luma(self, picture: Any) -> np.ndarray:
+        """uint8 H×W, at full range."""
+        return np.asarray(Image.fromarray(picture).convert("L"))
+
     def split(self, picture: Any, *, yuv: bool) -> Planes:
         """RGB, unless `yuv` is allowed and the picture is held that way."""
         return (picture.transpose(2, 0, 1),)

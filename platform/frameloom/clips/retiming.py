@@ -1,8 +1,10 @@
 """When each frame of a retimed video is shown, and how far it lies between two frames of the source."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 MAX_RATE = 1000
 ASSUMED_RATE = Fraction(25)
@@ -39,26 +41,33 @@ class Retiming:
     def rate(self) -> Fraction:
         return self.fps or (self.source_rate * self.factor / self.slow).limit_denominator(100_000)
 
-    def slots(self, start: Fraction, end: Fraction, *, cut: bool = False, last: bool = False) -> list[Slot]:
-        """The output's frames from the source frame at `start` up to the one at `end`, or to the video's end."""
+    def slots(
+        self, start: Fraction, end: Fraction, edges: Sequence[Fraction] = (), *, cut: bool = False, last: bool = False
+    ) -> list[Slot]:
+        """The output's frames from the picture at `start` up to the one at `end`, or to the video's end.
+
+        `edges` are the times of the source's frames, where those are not the pictures' own.
+        """
         length = end - start
         if self.fps:
             step = 1 / (self.fps * self.slow)
             slack = min(_jitter(self.source_rate), step / 4)
             ticks = range(max(0, math.ceil((start - slack) / step)), math.ceil((end - slack) / step))
-            times = [tick * step for tick in ticks]
+            times = [(tick * step, step) for tick in ticks]
         else:
-            step, slack = length / self.factor, Fraction(0)
-            times = [start + part * step for part in range(self.factor)]
+            steps, slack = [(a, (b - a) / self.factor) for a, b in pairwise(edges or (start, end))], Fraction(0)
+            parts = ((a + part * step, step) for a, step in steps for part in range(self.factor))
+            times = [(time, step) for time, step in parts if start <= time < end]
         holds = last or length > max(PAUSE_SECONDS, PAUSE_FRAMES / self.source_rate)
 
         def fraction(time: Fraction) -> float:
             if holds or time - start <= slack:
                 return 0.0
-            t = (time - start) / length
-            return float(t > Fraction(1, 2)) if cut else float(t)
+            if cut:
+                return float(time > (max([start, *edges[:-1]]) + end) / 2)
+            return float((time - start) / length)
 
-        return [Slot(fraction(time), time * self.slow, (time + step) * self.slow) for time in times]
+        return [Slot(fraction(time), time * self.slow, (time + step) * self.slow) for time, step in times]
 
 
 def exact_time(seconds: float, rate: Fraction) -> Fraction:

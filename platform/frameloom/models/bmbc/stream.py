@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import Any, Generic, TypeVar
 
-from ...clips.cuts import mark_cuts
 from ...clips.footage import Frame, Planes
+from ...clips.repeats import Exposure
 from ...clips.retiming import Retiming, Slot
 from ..tensors import to_device, to_levels
 from ..workers import FrameWorkers
@@ -37,16 +37,18 @@ class Span(Generic[T]):
         return any(0 < t < 1 for t, _ in self.wanted)
 
 
-def retimed(model: Interpolator, video: Iterable[Frame], retiming: Retiming, counts: Counter[str]) -> Iterator[Frame]:
+def retimed(
+    model: Interpolator, video: Iterable[Exposure], retiming: Retiming, counts: Counter[str]
+) -> Iterator[Frame]:
     """Originals pass through untouched, and a cut shows the nearer one."""
 
     def spans() -> Iterator[Span[tuple[Slot, Frame]]]:
-        marked = mark_cuts(video, lambda frame: frame.format.thumbnail(frame.picture))
-        for (_, frame), (is_cut, following) in pairwise(chain(marked, [(False, None)])):
-            assert frame
-            counts.update(source_frames=1, cuts=is_cut)
-            slots = retiming.slots(frame.start, frame.end, cut=is_cut, last=following is None)
-            wanted = [(slot.t, (slot, following if following and slot.t == 1 else frame)) for slot in slots]
+        for now, after in pairwise(chain(video, [None])):
+            assert now
+            frame, is_cut = now.frame, bool(after and after.follows_cut)
+            counts.update(source_frames=1 + now.repeats, repeats=now.repeats, cuts=is_cut)
+            slots = retiming.slots(frame.start, frame.end, now.edges, cut=is_cut, last=after is None)
+            wanted = [(slot.t, (slot, after.frame if after and slot.t == 1 else frame)) for slot in slots]
             planes = frame.format.split(frame.picture, yuv=model.takes_yuv)
             yield Span(planes, float(frame.end - frame.start), wanted, frame.format.peak)
 

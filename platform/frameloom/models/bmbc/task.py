@@ -32,8 +32,10 @@ class Interpolate(Task):
     """Slow motion: last this many times as long. Alone, it keeps the frame rate."""
     input_fps: Rate | None = None
     """The frame rate of a folder of frames. By default 25."""
+    keep_repeats: bool = False
+    """Leave repeated frames (animation on twos, 24 inside 30, telecine) as they are, and do not even the motion."""
     pairwise: bool = False
-    """Give only the frames at --times between each two neighbours, with no regard for cuts."""
+    """Give only the frames at --times between each two neighbours, with no regard for cuts or repeats."""
     times: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], Field(min_length=1, max_length=MAX_RATE)] = (0.5,)
     """For --pairwise: 0 is the earlier frame, and 1 the later."""
 
@@ -48,6 +50,7 @@ class Interpolate(Task):
         return self
 
     def run(self, model: "Interpolator", video: "Footage") -> Result:
+        from ...clips.repeats import exposures
         from .stream import retimed
 
         if self.input_fps:
@@ -55,9 +58,10 @@ class Interpolate(Task):
         if self.pairwise:
             made = (frame for pair in pairwise(video.at_rate(None)) for frame in model.interpolate(*pair, self.times))
             return Result(made, video.rate, length=video.length and (video.length - 1) * len(self.times))
-        retiming, counts = self._retiming(video.rate), Counter(new_frames=0, source_frames=0, cuts=0)
+        retiming, counts = self._retiming(video.rate), Counter(new_frames=0, source_frames=0, repeats=0, cuts=0)
         length = video.length and round(video.length / video.rate * retiming.slow * retiming.rate)
-        return Result(retimed(model, video, retiming, counts), retiming.rate, video, retiming.slow, length, counts)
+        frames = retimed(model, exposures(video, keep_repeats=self.keep_repeats), retiming, counts)
+        return Result(frames, retiming.rate, video, retiming.slow, length, counts)
 
     def _retiming(self, rate: Fraction) -> Retiming:
         slow = self.slow or Fraction(1)
