@@ -20,7 +20,7 @@ import frameloom
 from frameloom.clips.cuts import mark_cuts
 from frameloom.inference.files import apply
 from frameloom.inference.options import Encoding
-from frameloom.media.mp4 import Mp4Options, open_mp4
+from frameloom.media.movie import MovieOptions, open_movie
 from frameloom.media.planes import Yuv
 from frameloom.media.reader import open_video
 from frameloom.models.tensors import tune_host
@@ -38,7 +38,7 @@ def compare(model, path, limit, folder):
     kept, truth, scored = frames[::2], frames[1:-1:2], ~(cuts[1:-1:2] | cuts[2::2])
 
     source, ours, theirs = (str(folder / name) for name in ("in.mp4", "ours.mp4", "theirs.mp4"))
-    with open_mp4(Path(source), RATE, Mp4Options(crf=0)) as write:
+    with open_movie(Path(source), RATE, MovieOptions(crf=0)) as write:
         for number, frame in enumerate(kept):
             write(frame, number / RATE, (number + 1) / RATE)
     apply(model.config.task(), model.config, lambda: model, {"input": [source]}, ours, Encoding(crf=0))

@@ -214,8 +214,8 @@ def test_telecine_becomes_even_motion(interpolate, tmp_path):
 
 def test_a_cut_between_holds_stays_where_it_is(interpolate, tmp_path):
     write_clip(f"{tmp_path}/in/", np.concatenate([pan(5), pan(5, seed=1) // 2]).repeat(3, 0), 25)
-    assert interpolate(tmp_path / "in", out := tmp_path / "out.npy")["cuts"] == 1
-    made = np.load(out)
+    assert interpolate(tmp_path / "in", tmp_path / "out.npy")["cuts"] == 1
+    made = np.load(tmp_path / "out.npy")
     assert (made[24:30] == pan(5)[4]).all() and np.array_equal(made[30], pan(5, seed=1)[0] // 2)
 
 

@@ -19,6 +19,7 @@ from frameloom.media.writer import write_clip, write_image
 from services import free_ports
 from support.browser import browser_page
 from support.commands import FRAMELOOM, clean_environment, descendants, started, survivors
+from support.moving import pan
 
 
 @pytest.fixture
@@ -76,6 +77,15 @@ def test_an_upload_that_states_no_length_is_capped_too(client):
         "/interpolate", content=body(), headers={"Content-Type": "multipart/form-data; boundary=x"}
     )
     assert answer.status_code == 413
+
+
+def test_it_answers_in_matroska_and_counts_repeats(client):
+    write_clip("twos.mp4", pan(5).repeat(2, 0), 25)
+    answer = post(client("bmbc"), "/interpolate", "input=twos.mp4", format="mkv")
+    assert (answer.headers["Content-Type"], answer.content[:4]) == ("video/x-matroska", b"\x1aE\xdf\xa3")
+    assert json.loads(answer.headers["X-Frameloom-Result"])["repeats"] == 4
+    answer = post(client("bmbc"), "/interpolate", "input=twos.mp4", keep_repeats=True)
+    assert json.loads(answer.headers["X-Frameloom-Result"])["repeats"] == 0
 
 
 def test_the_server_stays_on_loopback_sheds_load_has_a_page_and_stops_cleanly(shelf):

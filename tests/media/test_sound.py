@@ -7,8 +7,8 @@ from av.stream import Disposition
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from frameloom.media.original import original_of
 from frameloom.media.reader import open_video
-from frameloom.media.sound import sound_of
 from frameloom.media.writer import write_clip, write_image
 from frameloom.models.catalog import preset
 from frameloom.models.weights import save_model
@@ -66,24 +66,28 @@ def heard(path):
     return clock[0], np.average(clock, weights=wave**2), clock[-1]
 
 
-def carried(source, slow=1):
-    out = source.with_name("out.mp4")
+def carried(source, slow=1, name="out.mp4"):
+    out = source.with_name(name)
     with open_video(source, threads=1) as video:
         frames = (frame for _, frame in video.frames())
-        write_clip(str(out), frames, Fraction(FPS) / slow, sound_of(video, Fraction(slow)))
+        write_clip(str(out), frames, Fraction(FPS) / slow, original_of(video, Fraction(slow)))
     return out
 
 
 @pytest.mark.parametrize(("ending", "codec"), FORMATS)
 @settings(max_examples=4, derandomize=True)
-@example(starts=(0, 0.2), overhang=1, rate=48_000, slow=1)
+@example(starts=(0, 0.2), overhang=1, rate=48_000, slow=1, name="out.mp4")
+@example(starts=(0, 0), overhang=0, rate=48_000, slow=1, name="out.mkv")
 @given(
     starts=st.tuples(st.sampled_from([0, 0.12, 1]), st.sampled_from([0, 0.2])),
     overhang=st.sampled_from([1, 0, -0.2]),
     rate=st.sampled_from([48_000, 44_100]),
     slow=st.sampled_from([1, 1, Fraction(5, 2)]),
+    name=st.sampled_from(["out.mkv", "out.mp4"]),
 )
-def test_sound_keeps_its_time_and_ends_with_the_picture(tmp_path_factory, ending, codec, starts, overhang, rate, slow):
+def test_sound_keeps_its_time_and_ends_with_the_picture(
+    tmp_path_factory, ending, codec, starts, overhang, rate, slow, name
+):
     picture, sound = (starts[0], starts[0] + 1.2), (starts[1], starts[0] + 1.2 + overhang)
     rate = 48_000 if codec == "libopus" else rate
     source = record(
@@ -91,13 +95,14 @@ def test_sound_keeps_its_time_and_ends_with_the_picture(tmp_path_factory, ending
     )
     _, beep, end = heard(source)
     assert beep == pytest.approx(0.8, abs=0.03)
-    out = carried(source, slow)
+    out = carried(source, slow, name)
     new_start, new_beep, new_end = heard(out)
     assert new_beep == pytest.approx(slow * beep, abs=0.003 if slow == 1 else 0.06)
     assert new_start > -0.03
     assert slow * min(end, 1.2) - 0.03 < new_end < slow * min(end + 0.11, 1.2) + 0.11  # packets decode whole
     with av.open(str(out)) as container:
-        assert container.duration / 1e6 == pytest.approx(slow * 1.2, abs=0.003)
+        delay = 0.025 * (name == "out.mkv")  # Matroska counts the codec's own
+        assert -0.003 < container.duration / 1e6 - slow * 1.2 < 0.003 + delay
 
 
 @pytest.mark.parametrize("slow", [1, 2])

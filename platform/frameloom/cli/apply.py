@@ -14,7 +14,7 @@ from .common import Json, Model, emit, parse, prepare_torch, record
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
-OUTPUT = arg(aliases=["-o"], metavar="OUT", help="Ends in .mp4, .gif, .npy, or / for PNG frames.")
+OUTPUT = arg(aliases=["-o"], metavar="OUT", help="Ends in .mp4, .mkv, .gif, .npy, or / for PNG frames.")
 TRAJECTORY = arg(metavar="FILE", help="Write the camera's path to this .txt file in KITTI format, and a plot as .png.")
 
 

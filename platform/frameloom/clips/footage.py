@@ -34,9 +34,9 @@ class PixelFormat:
     def thumbnail(self, picture: Any) -> np.ndarray:
         return thumbnail(picture)
 
-    def luma(self, picture: Any) -> np.ndarray:
-        """uint8 H×W, at full range."""
-        return np.asarray(Image.fromarray(picture).convert("L"))
+    def luma(self, picture: Any) -> tuple[np.ndarray, int]:
+        """H×W, and the number of levels from black to white."""
+        return np.asarray(Image.fromarray(picture).convert("L")), 255
 
     def split(self, picture: Any, *, yuv: bool) -> Planes:
         """RGB, unless `yuv` is allowed and the picture is held that way."""

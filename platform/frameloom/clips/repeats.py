@@ -22,6 +22,7 @@ T = TypeVar("T")
 LONGEST_HOLD, MOST_FRAMES = Fraction(18, 100), 10  # seconds: animation on fours. A longer one is a pause.
 LONGEST_CYCLE = 5  # pictures from one hold to the next, as of 25 frames a second inside 30
 SHORTEST_PATTERN = 6  # pictures. Fewer may alternate by chance.
+CELL, MOST_CELLS = 8, 160 * 90  # pixels along its side, or more in a large picture
 # Changes are differences between cells of luma, in levels of 255.
 SMALLEST_STEP = 6.0
 STANDS_OUT, STANDS_OUT_CLEARLY = 2.0, 4.0  # a step, from the largest change within a hold
@@ -80,17 +81,18 @@ class _Ahead(Generic[T]):
 class _Seen:
     frame: Frame
     fields: np.ndarray
-    """2×h×w: the even rows and the odd rows, in cells of eight pixels or more. Grain averages out in those."""
+    """2×h×w: the even rows and the odd rows, in cells, where grain averages out."""
 
     @classmethod
     def of(cls, frame: Frame) -> "_Seen":
-        luma = frame.format.luma(frame.picture)
-        side, cells = max(2, round(math.sqrt(luma.size) / 480)), []
-        for field in luma[: max(1, len(luma) - 1) : 2], luma[min(1, len(luma) - 1) :: 2]:
-            image = Image.fromarray(field).reduce((2 * side, side)).convert("F")
-            # These cells overlap, so that a movement within one shows too.
-            cells.append(image.resize(((image.width + 1) // 2, (image.height + 1) // 2), Image.Resampling.BILINEAR))
-        return cls(frame, np.array(cells))
+        luma, white = frame.format.luma(frame.picture)
+        height, width = luma.shape
+        side = max(CELL, math.sqrt(luma.size / MOST_CELLS))
+        size = math.ceil(width / side), math.ceil(height / side)
+        fields = luma[: max(1, height - 1) : 2], luma[min(1, height - 1) :: 2]
+        # Bilinear cells overlap. In boxes, a small thing that glides would seem to wait and then jump.
+        cells = [Image.fromarray(field).convert("F").resize(size, Image.Resampling.BILINEAR) for field in fields]
+        return cls(frame, np.array(cells) * (255 / white))
 
     def change(self, other: "_Seen") -> np.ndarray:
         return np.abs((self.fields - other.fields).mean(0))
@@ -119,7 +121,7 @@ def _woven(frame: Frame, other: Frame, kept: int) -> Frame:
 
 
 def _combing(seen: _Seen) -> int:
-    luma = seen.frame.format.luma(seen.frame.picture).astype(np.int32)
+    luma = seen.frame.format.luma(seen.frame.picture)[0].astype(np.int32)
     return int(np.square(np.diff(luma, 2, axis=0)).sum())
 
 

@@ -1,7 +1,6 @@
 """A task from files to a file: what its command and its HTTP endpoint both do."""
 
 import contextlib
-import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,11 +15,11 @@ from ..clips.footage import RGB, Footage, Frame, PixelFormat
 from ..clips.retiming import exact_time
 from ..errors import UserError
 from ..media.limits import check_made, check_size
-from ..media.mp4 import Mp4Options
-from ..media.outputs import ending_of, staged
+from ..media.movie import MovieOptions
+from ..media.original import original_of
+from ..media.outputs import MOVIES, ending_of, staged
 from ..media.planes import Yuv
 from ..media.reader import Video, VideoFile, open_video, read_image
-from ..media.sound import sound_of
 from ..media.writer import write_frames
 from ..models.calls import timed_frames
 from ..models.spec import TrainConfig
@@ -31,7 +30,6 @@ from .options import Encoding
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
-log = logging.getLogger(__name__)
 MAX_KITTI_BYTES = 16 * 2**20
 
 
@@ -48,7 +46,7 @@ def apply(
     check_made(task.least_frames())
     if isinstance(task, SizedTask) and task.output_size:
         check_size("--size", *task.output_size)
-    as_yuv = bool(output) and ending_of(output or "") == ".mp4"
+    as_yuv = bool(output) and ending_of(output or "") in MOVIES
     with contextlib.ExitStack() as stack:
         inputs = [_read(one, files.get(one.name, ()), stack, as_yuv) for one in task.inputs_for(config)]
         result, facts = task.run(load(), *inputs), dict[str, Any]()
@@ -134,21 +132,20 @@ def _write(result: Result, output: str, encoding: Encoding) -> dict[str, Any]:
     first = next(frames)
     with Progress("frames", result.length) as progress:
         counted = progress.counting(chain([first], frames))
-        count, seconds = write_frames(output, counted, result.rate, _mp4_options(result, first, encoding))
+        count, seconds = write_frames(output, counted, result.rate, _movie_options(result, first, encoding))
     return {"frames": count, "fps": float(result.rate), "seconds": float(seconds)}
 
 
-def _mp4_options(result: Result, first: Frame, encoding: Encoding) -> Mp4Options:
+def _movie_options(result: Result, first: Frame, encoding: Encoding) -> MovieOptions:
     aspect = first.format.pixel_aspect
     if not isinstance(result.source, FileFootage):
-        return Mp4Options(encoding.crf, aspect)
+        return MovieOptions(encoding.crf, aspect)
     video = result.source.video
     may_rest = video.end is not None
     if isinstance(video, VideoFile):
         may_rest |= 0 < video.stream.frames < (video.length or 0) - 1
-        if video.container.streams.subtitles:
-            log.warning("The subtitles of %s are not carried over.", video.path)
-    return Mp4Options(encoding.crf, aspect, None if encoding.mute else sound_of(video, result.slow), not may_rest)
+    seconds = result.length / result.rate if result.length else None
+    return MovieOptions(encoding.crf, aspect, original_of(video, result.slow, encoding.mute, seconds), not may_rest)
 
 
 def read_kitti(path: str) -> np.ndarray:

@@ -11,9 +11,9 @@ from ..models.task import Option, Task, option_error, options_of
 
 class Encoding(Config):
     crf: int = Field(default=17, ge=0, le=51)
-    """Quality of an .mp4, from 0 (lossless) to 51."""
+    """Quality of an .mp4 or .mkv, from 0 (lossless) to 51."""
     mute: bool = False
-    """Leave the sound out. Only an .mp4 has any."""
+    """Leave the sound out. Only an .mp4 or .mkv has any."""
 
 
 def offered(task: type[Task]) -> list[Option]:

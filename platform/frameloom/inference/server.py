@@ -37,7 +37,7 @@ REFUSALS = {
     422: "A field is missing, unknown or of the wrong type",
     503: "The queue is full",
 }
-MEDIA_TYPES = {"mp4": "video/mp4", "gif": "image/gif", "npy": "application/octet-stream"}
+MEDIA_TYPES = {"mp4": "video/mp4", "mkv": "video/x-matroska", "gif": "image/gif", "npy": "application/octet-stream"}
 MAX_FILES = 64
 SILENT_SECONDS = 30
 
@@ -139,7 +139,7 @@ def form_of(task: type[Task]) -> type[pydantic.BaseModel]:
     for option in offered(task):
         default = list(option.plain_default) if option.is_list else option.plain_default
         fields[option.names[0]] = option.annotation(list), pydantic.Field(default, description=option.help)
-    fields["format"] = Literal["mp4", "gif", "npy"], pydantic.Field("mp4", description="Of the answer.")
+    fields["format"] = Literal["mp4", "mkv", "gif", "npy"], pydantic.Field("mp4", description="Of the answer.")
     strict = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     return pydantic.create_model("Request", __config__=strict, **fields)
 

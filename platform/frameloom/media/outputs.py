@@ -12,7 +12,8 @@ from PIL import Image
 
 from ..errors import UserError
 
-ENDINGS = (".mp4", ".gif", ".npy")
+MOVIES = (".mp4", ".mkv")
+ENDINGS = (*MOVIES, ".gif", ".npy")
 FOLDER = "/"
 SOFTWARE = "Frameloom"
 """Every PNG written here names its maker, which tells an earlier result from the user's own numbered frames."""

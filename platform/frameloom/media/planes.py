@@ -45,8 +45,8 @@ class Yuv(PixelFormat):
     def thumbnail(self, frame: av.VideoFrame) -> np.ndarray:
         return self._filtered(frame, f"scale={SIDE}:{SIDE}:flags=area", "format=rgb24").to_ndarray()
 
-    def luma(self, frame: av.VideoFrame) -> np.ndarray:
-        return self._filtered(frame, "scale=out_range=full:sws_dither=none", "format=gray").to_ndarray()
+    def luma(self, frame: av.VideoFrame) -> tuple[np.ndarray, int]:
+        return self._views(frame)[0], self.peak if self.range == colour.FULL else self.peak * 219 // 255
 
     def split(self, frame: av.VideoFrame, *, yuv: bool) -> Planes:
         """A conformed frame's luma (1×H×W) and chroma (2×h×w), or else its RGB (3×H×W)."""

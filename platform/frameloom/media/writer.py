@@ -15,10 +15,10 @@ from PIL import Image, PngImagePlugin
 from ..clips.footage import RGB, Frame
 from ..clips.retiming import parse_rate
 from .limits import check_made
-from .mp4 import Mp4Options, open_mp4
-from .outputs import FOLDER, SOFTWARE, check_output, ending_of, staged
+from .movie import MovieOptions, open_movie
+from .original import Original
+from .outputs import FOLDER, MOVIES, SOFTWARE, check_output, ending_of, staged
 from .planes import Yuv, rgb_frame
-from .sound import Sound
 
 log = logging.getLogger(__name__)
 Write = Callable[[np.ndarray, Fraction, Fraction], None]
@@ -34,17 +34,20 @@ def write_image(path: str | Path, rgb: np.ndarray) -> None:
         Image.fromarray(rgb).save(draft)
 
 
-def write_clip(out: str, pictures: Iterable[np.ndarray], fps: float | Fraction, sound: Sound | None = None) -> int:
-    """uint8 H×W×3 pictures at a constant rate. Returns their number. Only an .mp4 takes the sound."""
+def write_clip(
+    out: str, pictures: Iterable[np.ndarray], fps: float | Fraction, original: Original | None = None
+) -> int:
+    """uint8 H×W×3 pictures at a constant rate. Returns their number. Only a movie takes from `original`."""
     rate = parse_rate(fps)
     frames = (Frame(picture, number / rate, (number + 1) / rate) for number, picture in enumerate(pictures))
-    return write_frames(out, frames, rate, Mp4Options(sound=sound))[0]
+    return write_frames(out, frames, rate, MovieOptions(original=original))[0]
 
 
-def write_frames(out: str, frames: Iterable[Frame], rate: Fraction, mp4: Mp4Options) -> tuple[int, Fraction]:
+def write_frames(out: str, frames: Iterable[Frame], rate: Fraction, movie: MovieOptions) -> tuple[int, Fraction]:
     """`rate` is nominal: each frame brings its own times. Returns their number, and when the last one goes."""
     check_output(out)
-    sinks: dict[str, Any] = {".mp4": partial(_mp4, options=mp4), ".gif": _gif, ".npy": _npy, FOLDER: _pngs}
+    sinks: dict[str, Any] = {".gif": _gif, ".npy": _npy, FOLDER: _pngs}
+    sinks |= {ending: partial(_movie, options=movie, ending=ending) for ending in MOVIES}
     count, shapes = 0, set()
     with staged(out) as draft, sinks[ending_of(out)](draft, rate) as write:
         for count, frame in enumerate(frames, 1):
@@ -60,7 +63,7 @@ def write_frames(out: str, frames: Iterable[Frame], rate: Fraction, mp4: Mp4Opti
 
 
 @contextmanager
-def _mp4(path: Path, rate: Fraction, options: Mp4Options) -> Iterator[Write]:
+def _movie(path: Path, rate: Fraction, options: MovieOptions, ending: str) -> Iterator[Write]:
     """It also takes PyAV's frames, as `Yuv` holds them."""
     yuv = None
 
@@ -71,7 +74,7 @@ def _mp4(path: Path, rate: Fraction, options: Mp4Options) -> Iterator[Write]:
             picture = yuv.conform(rgb_frame(picture))
         write_frame(picture, start, end)
 
-    with open_mp4(path, rate, options) as write_frame:
+    with open_movie(path, rate, options, ending) as write_frame:
         yield write
 
 

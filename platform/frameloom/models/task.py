@@ -67,7 +67,7 @@ class Result:
     """Made as they are asked for. A `Frame` keeps its time; uint8 H×W×3 follows on, and lasts one tick of `rate`."""
     rate: Fraction = ASSUMED_RATE
     source: "Footage | None" = None
-    """The input that the frames keep time with. An .mp4 gets its sound."""
+    """The input that the frames keep time with. An .mp4 or .mkv gets its sound, subtitles, chapters and tags."""
     slow: Fraction = Fraction(1)
     """How many times as long as in the source each moment lasts."""
     length: int | None = None

@@ -25,7 +25,7 @@ class Interpolate(Task):
     inputs = (Input("input", "video", "A video, or a folder of frames.", array="frames"),)
 
     factor: Annotated[int, Field(ge=1, le=MAX_RATE)] | None = None
-    """Make this many frames of each one. Every original is kept."""
+    """Make this many frames of each one. Every original is kept, unless the video repeats frames."""
     fps: Rate | None = None
     """A constant frame rate for the output, such as 60, 59.94 or 60000/1001."""
     slow: Rate | None = None
