@@ -27,7 +27,7 @@ COPY infra/constraints.txt infra/
 RUN python -m venv /opt/venv && pip install --no-cache-dir uv==0.14.0
 RUN uv pip install --torch-backend "$TORCH" --constraint infra/constraints.txt torch
 COPY platform platform
-RUN uv pip install --constraint infra/constraints.txt ".[serve]" && rm -r build platform
+RUN uv pip install --constraint infra/constraints.txt ".[demo,serve]" && rm -r build platform
 COPY jobs jobs
 COPY shards shards
 

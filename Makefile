@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml infra/constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable ".[dev,serve]"
+	$(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable ".[demo,dev,serve]"
 	$(BIN)/python -m compileall -q platform
 	touch $@
 

@@ -31,7 +31,7 @@ class DemoArguments:
     """Shard some footage, train a generator and a frame interpolator briefly, and write a report on them."""
 
     videos: str | None = None
-    """Your own footage: a folder, file or bucket. By default, moving digits and three sample clips."""
+    """Your own footage: a folder, file or bucket. By default, moving digits and the three clips of the `demo` extra."""
     steps: int | None = None
     """Train each model for this many steps. By default 1,000 for the generator and 600 for the interpolator."""
     json: Json = False
