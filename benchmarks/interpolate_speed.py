@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 
-from frameloom.media.mp4 import CRF, PRESET
+from frameloom.media.movie import CRF, PRESET
 
 FFMPEG = ["ffmpeg", "-v", "error", "-nostdin", "-y"]
 
