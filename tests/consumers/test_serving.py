@@ -142,3 +142,4 @@ def test_more_replicas_than_cores_are_refused(cli):
 def test_a_port_that_is_taken_is_refused(shelf, cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Cannot listen" in cli.refusal("serve", "models:/p2p/1", "--port", taken.getsockname()[1])
+    assert limits.caps is None
