@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import strategies as st
 
 from frameloom.errors import Diverged, UserError
 from frameloom.models.contract import Draws
-from frameloom.models.spec import Plateau
+from frameloom.models.spec import Plateau, Update
 from frameloom.models.tensors import to_float
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
 from frameloom.training.timeline import rows_of, timeline
-from frameloom.training.trainer import PlateauScheduler, Trainer, new_model
+from frameloom.training.trainer import Optimizer, PlateauScheduler, ProcessGroup, Trainer, new_model
 from support.models import StagedConfig, random_batches
 from support.runs import writable
 
@@ -78,6 +79,27 @@ def test_a_step_is_plain_adam_on_gradients_taken_at_the_same_weights():
         critic.step()
     for name in ("generator.0.weight", "critic.weight", "critic.bias"):
         torch.testing.assert_close(trainer.model.get_parameter(name), plain.get_parameter(name))
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_muon_steps_as_pytorchs_does(shape):
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(*shape))
+    theirs, start = copy.deepcopy(ours), ours[0].weight.detach().clone()
+    update = Update("all", ("0",), 0.01, weight_decay=0.1, muon=("0",))
+    optimizer = Optimizer(ours, update)
+    muon = torch.optim.Muon([theirs[0].weight], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+    adam = torch.optim.AdamW([theirs[0].bias], 0.01, weight_decay=0.1)
+    for step, batch in enumerate(torch.randn(3, 40, shape[0])):
+        optimizer.differentiate(ours(batch).square().mean(), keep_graph=False)
+        optimizer.step(update, step, 3, ProcessGroup())
+        theirs.zero_grad()
+        theirs(batch).square().mean().backward()
+        muon.step()
+        adam.step()
+    assert (ours[0].weight - theirs[0].weight).norm() < 0.05 * (theirs[0].weight - start).norm()  # theirs is in bf16
+    torch.testing.assert_close(ours[0].bias, theirs[0].bias, atol=1e-4, rtol=0)
+    assert optimizer.state["steps"] == 3
 
 
 @pytest.mark.parametrize("killed_at", [1, 5, 8, 9, 11])

@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
@@ -71,6 +71,8 @@ class Update:
     weight_decay: float = 0.0
     max_grad_norm: float | None = None
     plateau: Plateau | None = None
+    muon: tuple[str, ...] = ()
+    """Submodules whose weight matrices take Muon's step, at the same size, in place of Adam's."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,8 @@ class Preset:
     config: TrainConfig
     summary: str
     cost: str
+    earlier: Mapping[str, object] = field(default_factory=dict)
+    """Settings that an earlier release gave other values, by dotted name. A run that began with those keeps them."""
 
 
 def refuse_ambiguous_weights(config: Config) -> None:

@@ -1,6 +1,8 @@
 """The one training step, for every model: gradients, their exchange between workers, and AdamW."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress
+from operator import not_
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from ..models.tensors import autocast, place, to_device, to_float
 from .timeline import rows_of, timeline
 
 THRESHOLD = 1e-4
+MUON_MOMENTUM = 0.95
 
 
 class ProcessGroup:
@@ -97,6 +100,8 @@ class Optimizer:
         self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
         self._steps = [torch.zeros((), device=first.device) for _ in named]  # all equal, so one is saved
         self._plateau = PlateauScheduler(update.plateau, first) if update.plateau else None
+        prefixes = tuple(f"{part}." for part in update.muon)
+        self._by_muon = [name.startswith(prefixes) and parameter.ndim > 1 for name, parameter in named.items()]
 
         self.state: dict[str, Tensor] = {"steps": self._steps[0]}
         for name, mean, square in zip(named, self._means, self._squares, strict=True):
@@ -116,15 +121,22 @@ class Optimizer:
         group.all_reduce(self._message)
         if update.max_grad_norm is not None:
             self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
+        lr = update.lr * update.schedule(step / steps) * (self._plateau.state["factor"] if self._plateau else 1)
+        lists = self.parameters, self.gradients, self._means, self._squares, self._steps
+        for parameter, gradient, mean, _, count in compress(zip(*lists, strict=True), self._by_muon):
+            count.add_(1)
+            ahead = gradient.lerp(mean.lerp_(gradient, 1 - MUON_MOMENTUM), MUON_MOMENTUM)
+            parameter.sub_(lr * orthogonalised(ahead).add_(parameter, alpha=update.weight_decay))
+        parameters, gradients, means, squares, counts = (list(compress(one, map(not_, self._by_muon))) for one in lists)
         adamw(
-            self.parameters,
-            self.gradients,
-            self._means,
-            self._squares,
+            parameters,
+            gradients,
+            means,
+            squares,
             [],
-            self._steps,
+            counts,
             fused=True,
-            lr=update.lr * update.schedule(step / steps) * (self._plateau.state["factor"] if self._plateau else 1),
+            lr=lr,
             beta1=update.betas[0],
             beta2=update.betas[1],
             weight_decay=update.weight_decay,
@@ -140,6 +152,20 @@ class Optimizer:
             value.copy_(state[name])
         for steps in self._steps:
             steps.copy_(state["steps"])
+
+
+def orthogonalised(weights: Tensor) -> Tensor:
+    """Muon's direction (Jordan et al., 2024): every singular value near 1, then scaled to the size of Adam's steps.
+
+    `torch.optim.Muon` takes no convolutions, and computes in bf16, which is slow on most CPUs.
+    """
+    matrix = weights.flatten(1)
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if is_tall else matrix) / (matrix.norm() + 1e-12)
+    for _ in range(5):  # Newton-Schulz
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return (x.T if is_tall else x).reshape(weights.shape) * (0.2 * max(matrix.shape) ** 0.5)
 
 
 def new_model(config: TrainConfig) -> VideoModel:
