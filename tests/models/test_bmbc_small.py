@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,29 +9,33 @@ from hypothesis import strategies as st
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
 from frameloom.metrics.image import psnr, quantise
-from frameloom.models.bmbc.small.model import layered_scenes
+from frameloom.models.bmbc.small.fields import Fields, synthesise
+from frameloom.models.bmbc.small.model import structure_error
+from frameloom.models.bmbc.small.scenes import layered_scenes
 from frameloom.models.bmbc.stream import Span, in_between
 from frameloom.models.catalog import preset
 from frameloom.models.contract import Draws
+from frameloom.models.folder import read_config
+from frameloom.models.layers.alignment import blur
 from frameloom.models.layers.warp import warp
 from frameloom.models.tensors import to_float, to_uint8
 from frameloom.training.trainer import Trainer, new_model
 from support.moving import discs, pan, texture
 
 CPU = torch.device("cpu")
+RELEASED = Path(__file__).parents[1] / "training/release-0.2.0/bmbc-small"
 
 
-def trained(steps):
-    config = with_fields(preset("bmbc-small"), {"steps": steps, "crop": 32, "batch_size": 4})
+def trained(config):
     trainer, rng = Trainer(config, new_model(config), CPU), np.random.default_rng(0)
-    for step in range(steps):
+    for step in range(config.steps):
         trainer.step(step, to_uint8(discs(rng, 4, [0, 0.5, 1])))
     return trainer.evaluating().requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return trained(60)
+    return trained(with_fields(preset("bmbc-small"), {"steps": 60, "crop": 32, "batch_size": 4}))
 
 
 def scores(model, clips):
@@ -109,10 +115,32 @@ def test_predict_reaches_any_time_and_names_bad_input(model):
 
 
 def test_made_up_scenes_move_as_they_claim():
-    clips = torch.cat([texture(np.random.default_rng(seed), 64, 64) for seed in range(32)])
-    scenes, motion = layered_scenes(clips, Draws((0,), range(32), CPU))
-    errors = [(warp(scenes[:, 2:], motion, scale) - scenes[:, 1:2]).abs().median() for scale in (1, 0.5, 1.5)]
-    assert errors[0] < 0.7 * min(errors[1:])
+    pictures = torch.cat([texture(np.random.default_rng(seed), 64, 64) for seed in range(32)])
+    scenes, motion = layered_scenes(pictures, Draws((0,), range(32), CPU))
+    for end, way in (scenes[:, 0], -1), (scenes[:, 2], 1):
+        errors = [(warp(end, motion, way * scale) - scenes[:, 1]).abs().median() for scale in (1, 0.7, 1.3)]
+        assert errors[0] < 0.7 * min(errors[1:])
+
+
+def test_the_structure_error_prefers_a_sharp_picture_out_of_place_to_a_blur():
+    truth = torch.rand(1, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    shifted, blurred = truth.roll(2, 3), blur(blur(truth.roll(2, 3)))
+    assert psnr(blurred, truth) > psnr(shifted, truth)
+    assert structure_error(truth, truth) < 1e-3 < structure_error(shifted, truth) < structure_error(blurred, truth)
+
+
+@pytest.mark.parametrize("shift", [(0.5, 0), (0, 1.5), (2, 1)])
+def test_a_sharp_warp_is_a_bicubic_one(shift):
+    picture = torch.rand(1, 3, 24, 24, generator=torch.Generator().manual_seed(0))
+    bend = torch.tensor(shift).view(1, 2, 1, 1).expand(1, 2, 24, 24).float()
+    made = synthesise(picture, picture, Fields(0 * bend, bend, torch.zeros(1, 4, 24, 24)), sharp=True)
+    assert (made - warp(picture, bend, mode="bicubic"))[..., 4:-4, 4:-4].abs().max() < 1e-4
+
+
+def test_the_network_of_0_2_0_still_learns():
+    config = with_fields(read_config(RELEASED), {"steps": 40, "crop": 32, "batch_size": 4})
+    clips = discs(np.random.default_rng(1), 24, [0, 0.5, 1])
+    assert gain(trained(config), clips) > gain(new_model(config), clips) + 0.1
 
 
 def test_a_workers_rows_give_their_share_of_the_gradient(model):

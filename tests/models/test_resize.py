@@ -18,3 +18,9 @@ def test_no_antialiased_pass_shrinks_more_than_cuda_can(monkeypatch, size):
     expected = plain(picture, size, mode="bilinear", antialias=True)
     torch.testing.assert_close(resize(picture, size, antialias=True), expected, atol=1 / 255, rtol=0)
     assert max(shrinks) < 94
+
+
+@pytest.mark.parametrize("size", [(10, 14), (3, 20), (1, 1)])
+def test_planes_that_are_learned_resize_like_any_others(size):
+    planes = torch.rand(3, 2, 5, 7, requires_grad=True)
+    torch.testing.assert_close(resize(planes, size), torch.nn.functional.interpolate(planes, size, mode="bilinear"))

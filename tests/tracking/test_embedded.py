@@ -16,6 +16,7 @@ import pytest
 
 import frameloom
 from frameloom.errors import UserError
+from frameloom.fields import flatten
 from frameloom.runs.publish import _seen_by
 from frameloom.tracking import connection, registry
 from frameloom.tracking.runs import Run
@@ -148,6 +149,19 @@ def test_a_setting_that_a_run_predates_counts_as_its_default(tmp_path, monkeypat
     assert "seed was 0, now 1" in cli.refusal(*words, "--seed", 1)
     file.unlink()
     assert "no record.json" in cli.refusal(*words)
+
+
+def test_a_run_keeps_the_values_that_its_preset_had_when_it_began(tmp_path, monkeypatch, cli):
+    file = unpacked(tmp_path, monkeypatch) / ".frameloom/runs/unfinished/record.json"
+    record = json.loads(file.read_text())
+    then = json.loads((PROJECT.parents[1] / "release-0.2.0/bmbc-small/config.json").read_text())["config"]
+    then |= {"steps": 5500, "batch_size": 6, "crop": 16}
+    record["settings"] = flatten(then) | {"family": "bmbc", "dataset": record["settings"]["dataset"], "init_from": None}
+    file.write_text(json.dumps(record))
+    words = ["train", "bmbc-small", "--data", tmp_path / "data", "--crop", 16, "--dry-run", "--name"]
+    assert flatten(then).items() <= flatten(cli.json(*words, "unfinished")["config"]).items()
+    assert [cli.json(*words, name)["config"]["model"]["context"] for name in ("unfinished", "new")] == [0, 64]
+    assert "lr was 0.003, now 0.01" in cli.refusal(*words, "unfinished", "--lr", 0.01)
 
 
 def test_a_dry_run_refuses_a_base_that_the_run_would(cli, data):

@@ -32,7 +32,7 @@ def main(argv: list[str]) -> None:
     options, config, _ = parse_run(TrainOptions, argv, "train")
     if options.checkpoint_every is not None and options.checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
-    request = options.request(config, options.checkpoint_every)
+    request = options.request(config, options.checkpoint_every).as_begun()
     if options.dry_run:
         from ..runs.request import check_run
 

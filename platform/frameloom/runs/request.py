@@ -18,7 +18,8 @@ from ..datasets.dataset import Dataset
 from ..errors import UserError
 from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
 from ..evaluation.lineage import read_seen
-from ..fields import differences, fields_of, with_new_fields
+from ..fields import differences, fields_of, with_fields, with_new_fields
+from ..models.catalog import presets
 from ..models.folder import read_config
 from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..storage.files import is_local
@@ -73,6 +74,18 @@ class RunRequest:
         if self.init_from is None:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
         return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
+
+    def as_begun(self) -> "RunRequest":
+        """With its preset's earlier values where the stored run has them, so that its first command resumes it."""
+        preset, folder = presets(self.config.family).get(self.preset), folder_of("runs", self.name, self.storage)
+        if not (preset and preset.earlier and Checkpoints(folder).newest_step() and (record := read_record(folder))):
+            return self
+        stored = with_new_fields(type(self.config), record.settings)
+        asked, usual = fields_of(self.config), fields_of(preset.config)
+        kept = {key: old for key, old in preset.earlier.items() if stored.get(key) == old and asked[key] == usual[key]}
+        if kept:
+            log.info("%s keeps the settings that it began with: %s. Another --name gets today's.", self.name, kept)
+        return replace(self, config=with_fields(self.config, kept))
 
     def check(self, dataset: Dataset, *, fresh: bool) -> None:
         """What has begun may go on with little of its data, since other settings would not resume it."""

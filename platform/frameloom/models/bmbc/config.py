@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ...clips.spec import ClipSpec
 from ...config import Config
@@ -139,6 +139,12 @@ class SmallNet(Config):
     """Channels of the network that every level shares."""
     depth: PositiveInt = 4
     """Its 3×3 layers."""
+    context: NonNegativeInt = 0
+    """Channels of the branch for colour, a wider view and the coarser level. 0 gives release 0.2.0's network."""
+    scenes: PositiveInt = 1
+    """Made-up scenes for each real clip."""
+    structure_weight: NonNegativeFloat = 0.0
+    """Weight of the error in edges and local contrast. It trades PSNR for sharpness."""
     scene_weight: NonNegativeFloat = 1.0
     """Weight of the picture's error on made-up scenes, relative to real clips."""
     motion_weight: NonNegativeFloat = 0.01
@@ -164,14 +170,15 @@ class SmallConfig(InterpolationConfig):
             strides=(1, 2),
             size=(self.crop, self.crop),
             fit="crop",
-            scales=(1, 2, 4),
-            crop_candidates=6,
+            scales=(1, 2, 3, 4),
+            crop_candidates=8,
             mirror=True,
             rotate=True,
             reverse=True,
         )
-        schedule = linear_decay(0.3, warm_up=0.02)
-        update = Update("level", ("level",), self.lr, schedule, (0.9, 0.99), weight_decay=0.01, max_grad_norm=0.05)
+        schedule = linear_decay(0.6, warm_up=min(0.1, 100 / self.steps))
+        muon = ("level.features", "level.pixels", "level.body", "level.context") if self.model.context else ()
+        update = Update("level", ("level",), self.lr, schedule, (0.9, 0.99), 0.1, max_grad_norm=0.05, muon=muon)
         return (Stage("level", clips, self.batch_size, (update,)),)
 
     def search_space(self) -> Mapping[str, Range]:

@@ -9,6 +9,7 @@ _REDUCED = PaperNet(
     context_weights="",
     quick_start=True,
 )
+_SMALL = SmallNet(context=64, structure_weight=0.1)
 
 PRESETS = {
     "bmbc-tiny": Preset(
@@ -27,9 +28,10 @@ PRESETS = {
         "seconds",
     ),
     "bmbc-small": Preset(
-        SmallConfig(steps=5500, batch_size=6, lr=3e-3, crop=64, val_clips=8, test_clips=42, model=SmallNet()),
+        SmallConfig(steps=3000, batch_size=6, lr=2e-3, crop=64, val_clips=8, test_clips=42, model=_SMALL),
         "Frame interpolation for real footage, up to 4K",
         "8 min on two cores",
+        {"steps": 5500, "lr": 3e-3, "model.context": 0, "model.structure_weight": 0},
     ),
     "bmbc-vimeo90k": Preset(
         PaperConfig(steps=3_750_000, batch_size=4, lr=1e-4, crop=256, val_clips=64, test_clips=4000, model=PaperNet()),

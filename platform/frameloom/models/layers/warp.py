@@ -25,11 +25,22 @@ def resize(maps: Tensor, size: Sequence[int], *, antialias: bool = False) -> Ten
     sides = list(zip(maps.shape[-2:], size, strict=True))
     if antialias and any(have > MOST_SHRINK * want for have, want in sides):
         maps = resize(maps, [min(have, 16 * want) for have, want in sides], antialias=True)
+    if maps.is_cpu and not antialias and maps.requires_grad and maps.shape[1] <= 2 and max(map(max, sides)) <= 128:
+        # The kernel's backward pass is slow on planes. While they are small, two products are several times as quick.
+        down, across = (_stretch(have, want, maps.dtype) for have, want in sides)
+        with torch.autocast("cpu", enabled=False):
+            return down @ (maps @ across.T)
     if maps.is_cpu and not antialias and not maps.requires_grad and size[0] >= max(64, 2 * maps.shape[2]):
         # Only the kernel for channels-last is vectorised, so whole rows pose as channels. That is twice as quick.
         rows = resize(maps, (maps.shape[2], size[1])).reshape(-1, maps.shape[2], 1, size[1]).movedim(3, 1)
         return F.interpolate(rows, size=(size[0], 1), mode="bilinear").movedim(1, 3).reshape(*maps.shape[:2], *size)
     return F.interpolate(maps, size=tuple(size), mode="bilinear", align_corners=False, antialias=antialias)
+
+
+@functools.lru_cache(maxsize=64)
+def _stretch(have: int, want: int, dtype: torch.dtype) -> Tensor:
+    """The want×have matrix that resizes one axis."""
+    return F.interpolate(torch.eye(have, dtype=dtype)[None], size=want, mode="linear")[0].T
 
 
 def resize_motion(motion: Tensor, size: Sequence[int]) -> Tensor:

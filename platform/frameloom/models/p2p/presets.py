@@ -24,6 +24,7 @@ PRESETS = {
             mirror=True, reverse=True, decay=True, test_lengths=(8, 6, 10), test_clips=96, test_samples=10,
         ),
         "Clips between two pictures of any size; warps both of them", "5 min on two cores",
+        {"model.network": "warp"},
     ),
     "p2p-mnist": Preset(
         _config(

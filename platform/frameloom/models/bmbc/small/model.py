@@ -1,33 +1,37 @@
-"""The small model: motion from luma alone, coarse to fine, applied to whatever planes a picture has."""
+"""The small model: motion from a shrunk picture, coarse to fine, applied to whatever planes the picture has."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...contract import Draws, Losses
-from ...layers.warp import centres, resize, resize_motion, sample, vector
+from ...layers.warp import resize, resize_motion
+from ...tensors import full_precision
 from ..config import SmallConfig
 from ..interpolator import Interpolator, Planes
-from .matching import CELL, LumaLevel
-from .network import Fields, LevelNetwork, Neighbour, equally_exposed, guarded, in_sequence, synthesise
+from .fields import Fields, synthesise
+from .matching import CELL, SEARCH_RADIUS, Level, cell_means
+from .network import LevelNetwork
+from .rules import Neighbour, equally_exposed, guarded, in_sequence
+from .scenes import layered_scenes
 
-MOTION_PIXELS = 180_000
-"""The motion of a larger picture is estimated at this size, or at `MOTION_SHARE` of its own if that is more."""
-MOTION_SHARE = 1 / 8
+MOTION_PIXELS = {"grey": 180_000, "colour": 120_000}
+"""The motion of a larger picture is estimated at this size, or at more beyond `LARGE_PICTURE`."""
+LARGE_PICTURE = 1_440_000
 COARSEST_SIDE = 12
-LAYERS = 3
-TOP_SPEED = 14
-"""Pixels a frame. Most layers are far slower."""
+FINEST_RADIUS = 1
+"""Of the search at the finest level, where a search in colour costs most and finds least."""
+CHROMA_WEIGHT = 1.5
+"""Chroma varies less than luma, and is less noisy."""
 
 
 @dataclass(frozen=True)
 class SmallFrame:
     planes: Planes
-    pyramid: list[LumaLevel]
+    pyramid: list[Level]
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,30 @@ class SmallPair:
     fields: Fields
 
 
-def pyramid(luma: Tensor) -> list[Tensor]:
-    """Coarsest first."""
-    scale = math.sqrt(min(1, max(MOTION_PIXELS / math.prod(luma.shape[-2:]), MOTION_SHARE)))
+def pyramid(luma: Tensor, chroma: Tensor | None) -> list[Level]:
+    """Coarsest first. `chroma` may have any size."""
+    pixels, most = math.prod(luma.shape[-2:]), MOTION_PIXELS["grey" if chroma is None else "colour"]
+    scale = math.sqrt(min(1, most / min(pixels, LARGE_PICTURE)))
     height, width = (side * scale for side in luma.shape[-2:])
-    levels: list[Tensor] = []
+    levels: list[Level] = []
     while not levels or min(height, width) >= COARSEST_SIDE:
-        luma = resize(luma, [CELL * max(1, round(side / CELL)) for side in (height, width)], antialias=True)
-        levels.insert(0, luma)
+        size = [CELL * max(1, round(side / CELL)) for side in (height, width)]
+        luma = resize(luma, size, antialias=True)
+        chroma = chroma if chroma is None else resize(chroma, [side // 2 for side in size], antialias=True)
+        levels.insert(0, Level.of(luma, chroma if chroma is None else CHROMA_WEIGHT * chroma))
         height, width = height / 2, width / 2
     return levels
 
 
-def _batched(pyramids: list[list[LumaLevel]]) -> list[LumaLevel]:
+def to_yuv(rgb: Tensor) -> tuple[Tensor, Tensor]:
+    """Luma, and chroma that is zero for grey."""
+    luma = (0.299 * rgb[:, :1]).add_(rgb[:, 1:2], alpha=0.587).add_(rgb[:, 2:], alpha=0.114)
+    return luma, torch.cat([(rgb[:, 2:] - luma).mul_(0.564), (rgb[:, :1] - luma).mul_(0.713)], dim=1)
+
+
+def _batched(pyramids: list[list[Level]]) -> list[Level]:
     levels = zip(*pyramids, strict=True)
-    return [LumaLevel(torch.cat([v.luma for v in views]), torch.cat([v.outline for v in views])) for views in levels]
+    return [Level(torch.cat([v.luma for v in views]), torch.cat([v.outline for v in views])) for views in levels]
 
 
 class SmallModel(Interpolator[SmallFrame, SmallPair]):
@@ -62,13 +75,12 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
     def __init__(self, config: SmallConfig) -> None:
         super().__init__(config)
         self.level = LevelNetwork(config.model)
+        self._in_colour = bool(config.model.context)
 
     def encode_frame(self, planes: Planes) -> SmallFrame:
         planes = tuple(plane.contiguous() for plane in planes)
-        luma = planes[0]
-        if luma.shape[1] == 3:
-            luma = (0.299 * luma[:, :1]).add_(luma[:, 1:2], alpha=0.587).add_(luma[:, 2:], alpha=0.114)
-        return SmallFrame(planes, [LumaLevel.of(level) for level in pyramid(luma)])
+        luma, chroma = to_yuv(planes[0]) if len(planes) == 1 else (planes[0], planes[1] - 0.5)
+        return SmallFrame(planes, pyramid(luma, chroma if self._in_colour else None))
 
     def estimate_motion(self, first: SmallFrame, last: SmallFrame) -> SmallPair:
         return self.estimate_motions([(first, last)])[0]
@@ -77,13 +89,13 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
         """As one batch, because most of the work is thousands of operations on small maps."""
         firsts, lasts = ([frame.pyramid for frame in side] for side in zip(*pairs, strict=True))
         views, fades = equally_exposed(_batched(firsts), _batched(lasts))
-        fields = None
+        estimate = None
         for a, b in views[:-2]:  # coarse levels are cheap enough to run twice
-            fields = self.level(a, b, self.level(a, b, fields))
-        for a, b in views[-2:]:
-            fields = self.level(a, b, fields)
-        assert fields
-        fields = guarded(fields, *views[-1], fades)
+            estimate = self.level(a, b, self.level(a, b, estimate))
+        for a, b in views[-2:-1]:
+            estimate = self.level(a, b, estimate)
+        estimate = self.level(*views[-1], estimate, FINEST_RADIUS if self._in_colour else SEARCH_RADIUS)
+        fields = guarded(estimate.fields, *views[-1], fades)
         parts = (part.chunk(len(pairs)) for part in (fields.motion, fields.bend, fields.controls))
         return [SmallPair(first, last, Fields(*own)) for (first, last), *own in zip(pairs, *parts, strict=True)]
 
@@ -96,85 +108,71 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
 
     def render(self, pair: SmallPair, t: float) -> Planes:
         fields = pair.fields.at(t)
-        return tuple(synthesise(a, b, fields, t) for a, b in zip(pair.first.planes, pair.last.planes, strict=True))
+        planes = zip(pair.first.planes, pair.last.planes, strict=True)
+        return tuple(synthesise(a, b, fields, t, sharp=self._in_colour) for a, b in planes)
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
-        """Each of B×3×3×H×W triplets counts twice: as it is, in a random grey, and as the material of a made-up scene.
+        """Each of B×3×3×H×W triplets is used as it is, recoloured, and as the material of made-up scenes.
 
-        Not the paper's: L = Σ_l coarse_weightˡ·[rms(Î − I) + motion_weight·mean (‖V̂ − V‖² + 0.01)^0.4], finest first.
+        Not the paper's: L = Σ_l coarse_weightˡ·[rms(Î − I) + structure_weight·S(Î, I)
+        + motion_weight·mean (‖V̂ − V‖² + 0.01)^0.4], finest first.
         """
         settings, count = self.config.model, len(clips)
-        mix = draws.uniform(1, 3, 1, 1) + 0.1
-        real = (clips.contiguous() * (mix / mix.sum(2, keepdim=True))).sum(2)
-        scenes, true_motion = layered_scenes(real, draws)
-        fields, picture_loss, motion_loss = None, real.new_zeros(()), real.new_zeros(())
-        for triplets in pyramid(torch.cat([real, scenes])):
-            first, middle, last = triplets.split(1, dim=1)
-            fields = self.level(LumaLevel.of(first), LumaLevel.of(last), fields)
-            # The root of each sample's mean square lies between PSNR, which favours still samples, and plain MSE.
-            errors = ((synthesise(first, last, fields) - middle).square().mean((1, 2, 3)) + 1e-5).sqrt()
-            error = (errors[:count].mean() + settings.scene_weight * errors[count:].mean()) / 2
-            miss = 2 * (fields.motion[count:] - resize_motion(true_motion, fields.motion.shape[-2:]))
-            picture_loss = settings.coarse_weight * picture_loss + error
-            motion_loss = settings.coarse_weight * motion_loss + (miss.square().sum(1) + 0.01).pow(0.4).mean()
-        loss = picture_loss + settings.motion_weight * motion_loss
-        return Losses({"level": loss}, {"loss": loss, "picture": picture_loss, "motion": motion_loss})
+        with full_precision(clips.device):
+            real = _recoloured(clips, draws)
+            scenes, motions = zip(*(layered_scenes(real[:, i % 3], draws) for i in range(settings.scenes)), strict=True)
+            frames, true_motion = torch.cat([real, *scenes]).transpose(0, 1).flatten(0, 1), torch.cat(motions)
+            levels = pyramid(frames[:, :1].contiguous(), frames[:, 1:].contiguous() if self._in_colour else None)
+
+        def mean(errors: Tensor) -> Tensor:
+            return (errors[:count].mean() + settings.scene_weight * errors[count:].mean()) / 2
+
+        estimate, terms = None, real.new_zeros(3)
+        if len(levels) > 2 and draws.shared.random() < 0.5:
+            levels[0] = levels[1]  # in use, coarse levels run twice
+        for level in levels:
+            first, middle, last = map(Level, level.luma.chunk(3), level.outline.chunk(3))
+            estimate = self.level(first, last, estimate)
+            with full_precision(clips.device):
+                fields = estimate.fields
+                made = synthesise(first.luma, last.luma, fields, sharp=self._in_colour)
+                squares = (made - middle.luma).square().mean((1, 2, 3))
+                if self._in_colour:
+                    before, chroma, after = (view.outline[:, 1:3] for view in (first, middle, last))
+                    squares = squares + (synthesise(before, after, fields, sharp=True) - chroma).square().mean(
+                        (1, 2, 3)
+                    )
+                miss = 2 * (fields.motion[count:] - resize_motion(true_motion, fields.motion.shape[-2:]))
+                own = [
+                    # The root of each sample's mean square lies between PSNR, which favours still samples, and MSE.
+                    mean((squares + 1e-5).sqrt()),
+                    mean(structure_error(made, middle.luma)),
+                    (miss.square().sum(1) + 0.01).pow(0.4).mean(),
+                ]
+                terms = settings.coarse_weight * terms + torch.stack(own)
+        picture, structure, motion = terms
+        loss = picture + settings.structure_weight * structure + settings.motion_weight * motion
+        return Losses({"level": loss}, {"loss": loss, "picture": picture, "structure": structure, "motion": motion})
 
 
-def layered_scenes(clips: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-    """From square B×3×H×W grey triplets: new ones, and the B×2×H×W motion of their middle frames.
+def structure_error(made: Tensor, truth: Tensor) -> Tensor:
+    """For each picture: how far its slopes and their strength are from the truth's, relative to each cell's contrast.
 
-    Three layers move on their own. They supply the fast motion, occlusion, noise and fades that most footage lacks.
+    Unlike a plain difference, it gives no reward for blurring what cannot be placed exactly.
     """
-    count, side, device = len(clips), clips.shape[-1], clips.device
-    size = (side, side)
 
-    def chance(*shape: int) -> Tensor:
-        """In [0, 1), for each layer, with the layers folded into the batch."""
-        return draws.uniform(LAYERS, *(shape or (1, 1, 1))).flatten(0, 1)
+    def energy(plane: Tensor) -> Tensor:
+        across, down = (plane.diff(dim=dim, append=plane.narrow(dim, -1, 1)) for dim in (3, 2))
+        return cell_means(across * across + down * down)
 
-    def signed(*shape: int) -> Tensor:
-        return 2 * chance(*shape) - 1
-
-    def normal(*shape: int) -> Tensor:
-        return draws.normal(LAYERS, *shape).flatten(0, 1)
-
-    def per_scene() -> Tensor:
-        return draws.uniform(1, 1, 1).repeat_interleave(LAYERS, dim=0)
-
-    texture = torch.stack([clips[:, 1], clips[:, 0].mT, clips[:, 2].flip(1, 2)], dim=1).view(-1, 1, *size)
-    mean = texture.mean((2, 3), keepdim=True)
-    mottle = resize(signed(1, 8, 8), size) + resize(signed(1, 24, 24), size) * chance()
-    texture = (texture - mean) * (0.6 * signed()).exp() + mean + 0.15 * signed() + 0.2 * mottle * chance() ** 3
-    blobs = 1.3 * resize(normal(1, 3, 3), (8, 8)) + 0.7 * normal(1, 8, 8) * chance()
-    shape = (F.interpolate(blobs, size=size, mode="bicubic") - chance()) * (1 + 2 * chance()).exp() + 0.5
-    layers = torch.cat([texture, shape], dim=1)
-
-    dissolves = (per_scene() < 0.08).float()
-    is_back = torch.arange(count * LAYERS, device=device).view(-1, 1, 1, 1) % LAYERS == 0
-    moves = (chance() > 0.1 + 0.2 * is_back) * (1 - dissolves)
-    speed = TOP_SPEED * per_scene() * moves
-    coarse = speed * (normal(2, 1, 1) * chance() + 0.3 * normal(2, 3, 3) * chance() ** 2)
-    motion = F.interpolate(coarse, size=size, mode="bilinear", align_corners=True)
-
-    zoom, opacity, fading = (0.3 * signed()).exp(), 0.2 + 0.6 * chance(), 0.15 * signed()
-    middle = centres(side, side, device) * zoom + 0.3 * signed(2, 1, 1)
-    stride = motion * (zoom * vector(2 / side, 2 / side, device))
-    frames, covers = [], []
-    for time in (-1, 0, 1):
-        colour, cover = sample(layers, torch.add(middle, stride, alpha=-time), padding="reflection").split(1, dim=1)
-        covers.append(torch.lerp(cover.clamp(0, 1), opacity + time * fading, dissolves))
-        frames.append(_composite(colour, covers[-1]))
-
-    times = torch.arange(-1, 2, device=device).view(1, 3, 1, 1)
-    gain, offset, noise = draws.uniform(3, 1, 1).split(1, dim=1)
-    scenes = torch.cat(frames, dim=1) * (1 + 0.15 * times * (2 * gain - 1) ** 7) + 0.03 * times * (2 * offset - 1) ** 5
-    return scenes + 0.08 * noise**4 * (draws.uniform(3, *size) - 0.5), _composite(motion, covers[1])
+    own, true = energy(made) + 1e-5, energy(truth) + 1e-5
+    return ((energy(made - truth) + 2 * (own.sqrt() - true.sqrt()).square()) / (own + true + 2e-4)).mean((1, 2, 3))
 
 
-def _composite(values: Tensor, cover: Tensor) -> Tensor:
-    values, cover = (part.unflatten(0, (-1, LAYERS)) for part in (values, cover))
-    result = values[:, 0]
-    for layer in range(1, LAYERS):
-        result = torch.lerp(result, values[:, layer], cover[:, layer])
-    return result
+def _recoloured(clips: Tensor, draws: Draws) -> Tensor:
+    """B×3×3×H×W in YUV, with a random contrast, hue and saturation, so that a few videos stand for many."""
+    luma, chroma = (part.unflatten(0, (-1, 3)) for part in to_yuv(clips.flatten(0, 1).contiguous()))
+    contrast, hue, saturation = draws.uniform(3, 1, 1, 1).split(1, dim=1)
+    angle, (u, v) = math.pi * (2 * hue - 1) ** 3, (1.3 * saturation.sqrt() * chroma).split(1, dim=2)
+    luma = 0.5 + (luma - 0.5) * (0.6 + 0.6 * contrast)
+    return torch.cat([luma, u * angle.cos() - v * angle.sin(), u * angle.sin() + v * angle.cos()], dim=2)
