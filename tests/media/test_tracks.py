@@ -91,7 +91,7 @@ def cues(path, track):
 def chapters(path):
     with av.open(str(path)) as container:
         return [
-            (one["start"] * one["time_base"], one["end"] * one["time_base"], one["metadata"]["title"])
+            (one["start"] * one["time_base"], one["end"] * one["time_base"], one["metadata"].get("title", ""))
             for one in container.chapters()
         ]
 
@@ -143,6 +143,13 @@ def test_a_result_that_ends_early_has_nothing_past_its_end(cli, film, tmp_path):
     cli.json("animate", tmp_path / "model", still, film, "-o", out, "--frames", 10)
     assert cues(out, 0) == [(0, 0.4, "Grüße, all"), (0.2, 0.4, "Both")]
     assert chapters(out) == [(0, Fraction(2, 5), "One")]
+
+
+def test_chapters_with_gaps_begin_at_their_own_times_in_mp4(tmp_path):
+    marks = "[CHAPTER]\nTIMEBASE=1/4\nSTART=1\nEND=2\n[CHAPTER]\nTIMEBASE=1/4\nSTART=3\nEND=4\ntitle=Last\n"
+    (listed := tmp_path / "chapters.txt").write_text(";FFMETADATA1\n" + marks)
+    ffmpeg("-f lavfi -i testsrc2=s=32x32:d=1 -i", listed, "-map_metadata 1", source := tmp_path / "in.mkv")
+    assert chapters(carried(source, tmp_path / "out.mp4")) == [(0, 0.25, ""), (0.25, 0.75, ""), (0.75, 1, "Last")]
 
 
 def subtitled(path, codec, events, seconds=1):

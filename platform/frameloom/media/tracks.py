@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import av
@@ -37,6 +38,8 @@ COVERS = {
     "mjpeg": {"filename": "cover.jpg", "mimetype": "image/jpeg"},
     "png": {"filename": "cover.png", "mimetype": "image/png"},
 }
+SHORTEST_OPENING = Fraction(1, 10)
+"""Seconds before the first chapter that become one of their own."""
 LONGEST_WAIT = 5
 """Seconds that a packet is kept back, in case the picture ends before it does. The muxer waits for ten."""
 
@@ -69,7 +72,8 @@ class Tracks(ExitStack):
                     continue
                 if not self._add(stream, original, opened):
                     lost.append(_describe(stream))
-            self._output.set_chapters(list(_chapters(source, original)))
+            chapters = list(_chapters(source, original))
+            self._output.set_chapters(_without_gaps(chapters) if self._is_mp4 and chapters else chapters)
             tags = _tags(source.metadata)
             if self._is_mp4 and (unknown := [name for name in tags if not MP4_TAG.fullmatch(name)]):
                 lost.append(f"tags ({', '.join(unknown)})")
@@ -142,6 +146,18 @@ def _chapters(source: InputContainer, original: Original) -> Iterator[Any]:
         if start >= 0 or end > 0:
             stamps = {"start": max(0, round(start / TICK)), "end": round(end / TICK), "time_base": TICK}
             yield {"id": number, **stamps, "metadata": chapter["metadata"]}
+
+
+def _without_gaps(chapters: list[Any]) -> list[Any]:
+    """An MP4 lists only the lengths of its chapters, from zero, and only of those that have a title."""
+    chapters = sorted(chapters, key=lambda chapter: chapter["start"])
+    if chapters[0]["start"] * TICK > SHORTEST_OPENING:
+        chapters.insert(0, {"id": 0, "time_base": TICK, "metadata": {}})
+    edges = [0, *(chapter["start"] for chapter in chapters[1:]), chapters[-1]["end"]]
+    return [
+        chapter | {"start": start, "end": end, "metadata": {"title": ""} | chapter["metadata"]}
+        for chapter, (start, end) in zip(chapters, pairwise(edges), strict=True)
+    ]
 
 
 def _tags(metadata: Mapping[str, str]) -> dict[str, str]:
