@@ -15,6 +15,6 @@ def stored_call(model):
         frames[0, 2:8, 2:8] = frames[1, 6:12, 6:12] = 255
         return {"still": frames[0], "driver": frames}, {}
     frames[0, 4:10, 4:10] = frames[1, 5:11, 5:11] = 255
-    if family != "bmbc":  # at the network's size, which is then the answer's
+    if family != "bmbc" and not model.scene.paints:  # it answers at the size that it is given
         frames = np.concatenate([to_uint8(model.fitted(frame)) for frame in frames])
     return {"frames": frames}, {"videoae": {"mode": "path"}, "videoae4d": {"times": [0.5]}}.get(family, {})

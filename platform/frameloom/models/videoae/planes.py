@@ -39,13 +39,13 @@ def composite(volumes: Tensor) -> Tensor:
 
 
 def traced(volumes: Tensor) -> Tensor:
-    """With two more channels, which add up every later move."""
-    return F.pad(volumes, (0, 0, 0, 0, 0, 0, 0, 2))
+    """With three more channels: two that add up every later move, and logits that continue past the border."""
+    return torch.cat([F.pad(volumes, (0, 0, 0, 0, 0, 0, 0, 2)), volumes[:, COLOURS, None]], 1)
 
 
-def motion_of(volumes: Tensor) -> Tensor:
-    """N×2×H×W, of `traced` volumes: how far off each pixel lies in the picture that they were made from."""
-    return composite(volumes)[:, CHANNELS:]
+def motion_of(volumes: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `traced` volumes: how far off each pixel lies in the source (N×2×H×W), and whether all planes saw it there."""
+    return (volumes[:, CHANNELS:-1] * volumes[:, -1:].softmax(2)).sum(2), volumes[:, CHANNELS - 1, None].amin(2)
 
 
 class PlaneEncoder(nn.Module):
@@ -125,6 +125,7 @@ def _read(volumes: Tensor, points: Tensor) -> Tensor:
     ]
     if volumes.shape[1] > CHANNELS:
         move = points.movedim(-1, 2) - pixel_grid(points.shape[2:4], points.device)
-        parts.append(sample_views(planes[:, CHANNELS:], points, padding="border", corners=False) + move)
+        traces = sample_views(planes[:, CHANNELS:], points, padding="border", corners=False)
+        parts.append(traces + F.pad(move, (0, 0, 0, 0, 0, 1)))
     parts = [part.unflatten(0, (len(volumes), -1)).transpose(1, 2) for part in parts]  # N×K×D×C×H×W
     return torch.cat(parts, 3).flatten(0, 1).transpose(1, 2)

@@ -34,17 +34,18 @@ class Source:
     def aspect(self) -> float:
         return self.format.aspect(*self.full.shape[2:])
 
-    def enlarged(self, view: Tensor, motion: Tensor | None = None) -> Any:
+    def enlarged(self, view: Tensor, motion: Tensor | None = None, seen: Tensor | float = 1) -> Any:
         """The network's 1×3×h×w view at the picture's own size, in the picture's pixel format.
 
-        The original pixels follow `motion`, and whatever else the network did to the small copy is added.
+        The original pixels follow `motion`, and whatever else the network did to the small copy is added where
+        the source was `seen`. What it paints past the border would be a smudge at this size.
         """
         size, device = self.full.shape[2:], view.device
         if motion is not None and size != view.shape[2:]:
             rest = view - sample(self.small, pixel_grid(view.shape[2:], device) + motion, mode="bicubic")
             points = F.interpolate(_at_corners(motion), size, mode="bilinear", align_corners=True)
             view = sample(self.full, points.add_(pixel_grid(size, device)), mode="bicubic")
-            view += resize(rest, size, antialias=size[0] < rest.shape[2])
+            view += resize(rest * seen, size, antialias=size[0] < rest.shape[2])
         return self.format.join((to_levels(view[0] * self.format.peak, self.format.peak),))
 
 

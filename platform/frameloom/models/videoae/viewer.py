@@ -150,8 +150,8 @@ class Viewer(VideoModel):
         def views() -> list[tuple[Tensor, ...]]:
             if (batch := next(volumes, None)) is None:
                 return []
-            motion = () if self.scene.paints else (motion_of(batch).split(1),)
-            return list(zip(self.scene.picture(batch).split(1), *motion, strict=True))
+            fields = self.scene.picture(batch), *(() if self.scene.paints else motion_of(batch))
+            return list(zip(*(field.split(1) for field in fields), strict=True))
 
         with FrameWorkers(self.device, self.config.precision, light=not self.scene.paints) as workers:
             yield from workers.map_ahead(source.enlarged, chain.from_iterable(iter(lambda: workers.call(views), [])))
