@@ -156,7 +156,7 @@ def _is_abandoned(url: str, number: int, advice: str) -> bool:
     parts = re.fullmatch(r"([0-9a-f]{32}) \d+ (\S*)", first.decode(errors="replace"))
     if parts and _died_here(parts[1]):
         return True
-    where = f", on {parts[2]}" if parts else ""
+    where = f" (on {parts[2]})" if parts else ""
     began, is_told = time.monotonic(), False
     while (waited := time.monotonic() - began) < LEASE_SECONDS:
         if waited > 2 * BEAT_SECONDS and not is_told:
