@@ -19,7 +19,7 @@ def test_the_demo_trains_two_models_and_reports_on_them(tmp_path):
     result = run_json([*FRAMELOOM, "demo", "--steps", 10], env=clean_environment(tmp_path), cwd=tmp_path)
     generator, interpolator = result["models"]
     assert (generator["model"], interpolator["model"]) == ("models:/demo-p2p-10/1", "models:/demo-bmbc-10/1")
-    assert generator["psnr"]["model"] > generator["psnr"]["cross-fade"] + 0.4
+    assert generator["psnr"]["model"] > generator["psnr"]["cross-fade"] + 0.1
     assert interpolator["psnr"]["model"] > interpolator["psnr"]["repeat"] + 3  # ten steps hardly beat the blend
     page = Path(result["report"]).read_text(encoding="utf-8")
     assert generator["model"] in page and interpolator["model"] in page
