@@ -19,12 +19,12 @@ PRESETS = {
     ),
     "p2p-small": Preset(
         _config(
-            3000, 8, network="flow", width=16, code=32, latent=8, lstm=64, min_length=6, max_length=10,
+            1500, 8, network="flow", width=16, code=32, latent=8, lstm=64, min_length=6, max_length=10,
             beta=2e-4, alpha_cpc=100, alpha_align=1e-4, p_skip=0.5, coarse_weight=1,
             mirror=True, reverse=True, decay=True, test_lengths=(8, 6, 10), test_clips=96, test_samples=10,
         ),
-        "Clips between two pictures of any size; warps both of them", "5 min on two cores",
-        {"model.network": "warp"},
+        "Clips between two pictures of any size; warps both of them", "3 min on one core",
+        {"steps": 3000, "model.network": "warp"},
     ),
     "p2p-mnist": Preset(
         _config(
