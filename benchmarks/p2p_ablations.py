@@ -1,6 +1,8 @@
 """The paper's ablations at the scale of `p2p-small`, through the real commands, as a Markdown table.
 
-python benchmarks/p2p_ablations.py DATASET [--steps 900]
+They use the `warp` network, which has to learn to arrive. The `flow` network arrives whatever its loss weights.
+
+python benchmarks/p2p_ablations.py DATASET [--steps 600]
 """
 
 import argparse
@@ -37,6 +39,7 @@ if __name__ == "__main__":
     print("| Variant |", " | ".join(COLUMNS), "|\n" + "|---" * (len(COLUMNS) + 1) + "|")
     for number, (label, flags) in enumerate(VARIANTS.items()):
         common = ["--data", arguments.dataset, "--steps", arguments.steps, "--model.test-lengths", 8]
+        common += ["--model.network", "warp"]
         trained = frameloom("train", "p2p-small", "--name", f"ablation-{number}", *common, *flags.split())
         scored = frameloom("evaluate", trained["model"], "--data", arguments.dataset)
         row(label, scored["metrics"])

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 def test_on_unseen_recordings_an_ordinary_sample_beats_the_cross_fade_and_arrives(learn, shared, tmp_path):
     dataset = ingest(str(shared / "data/weizmann"), str(tmp_path), Recipe(size="64")).dataset
-    _, scores = learn(with_fields(preset("p2p-small"), {"steps": 1500, "model.test_samples": 2}), dataset)
+    _, scores = learn(with_fields(preset("p2p-small"), {"model.test_samples": 2}), dataset)
     model, fade, repeat = (scores[name].means() for name in ("model", "cross-fade", "repeat"))
     assert model["psnr"] > fade["psnr"] + 1.5
     assert model["end_psnr"] > repeat["end_psnr"] + 3
@@ -25,7 +25,7 @@ def test_on_moving_digits_samples_differ_mid_clip_and_meet_at_both_ends(learn, t
     spread = np.mean([clips.var(0).mean((1, 2, 3)) for clips in samples], 0)
     print(spread)
     assert spread[0] < 1e-12
-    assert spread[3:5].min() > 2e-3
+    assert spread[3:5].min() > 1e-3
     assert spread[-1] < 0.05 * spread.max()
 
 

@@ -2,6 +2,7 @@ import logging
 import tracemalloc
 from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -15,7 +16,9 @@ from frameloom.models.contract import Draws
 from frameloom.models.p2p.flow import optical_flow
 from frameloom.models.p2p.warping import FLOW_UNIT
 from frameloom.models.tensors import to_float, to_uint8
+from frameloom.models.weights import save_model
 from frameloom.training.trainer import new_model
+from support.footage import encode
 from support.moving import pan
 from support.p2p import small
 
@@ -97,6 +100,15 @@ def test_a_detour_moves_what_changes_and_nothing_else():
     assert decibels(aside[:, 110:], CLIP[0, :, 110:]) > 50
 
 
+def test_no_detour_throws_the_subject_out_of_the_picture():
+    model, points = untrained("flow"), np.zeros((2, 64, 64, 3), np.uint8)
+    points[0, 24:40, 22:38] = points[1, 24:40, 26:42] = 255
+    model.decoder.head.bias.data[:2] = 1000
+    first, middle, last = model.generate(points, 3)[0]
+    assert middle.mean() > 0.8 * first.mean()
+    assert decibels(last, points[1]) > 60
+
+
 def test_unrelated_pictures_have_no_flow():
     first, last = to_float(torch.tensor(ENDS)).split(1)
     unrelated = torch.rand(first.shape, generator=torch.Generator().manual_seed(0))
@@ -138,3 +150,14 @@ def test_large_samples_go_in_shorter_rows_and_too_many_are_refused():
     assert next(model.run(points, samples=3)).shape == (16, 6000, 3)
     with pytest.raises(UserError, match="smaller --size"):
         next(model.run(points.swapaxes(1, 2), samples=17))
+
+
+@pytest.mark.parametrize(("flags", "width"), [([], 160), (["--size", "80x44"], 80)])
+def test_a_reconstructed_video_keeps_its_rate_and_sound_for_as_long_as_it_lasts(cli, tmp_path, flags, width):
+    save_model(untrained("flow"), tmp_path / "model")
+    source = encode(tmp_path / "in.mp4", pan(50, 90, 160, step=1), "-f lavfi -i sine=d=2 -pix_fmt yuv420p")
+    cli.json("generate", tmp_path / "model", source, "--reconstruct", *flags, "-o", tmp_path / "out.mp4")
+    with av.open(tmp_path / "out.mp4") as made:
+        [video], [sound] = made.streams.video, made.streams.audio
+        assert (video.width, video.frames, video.average_rate) == (width, 10, 25)
+        assert sound.duration * sound.time_base == pytest.approx(10 / 25, abs=0.1)

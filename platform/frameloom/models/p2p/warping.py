@@ -16,6 +16,8 @@ from .config import SIZE
 from .flow import blur, optical_flow
 
 FLOW_UNIT = 0.25 * (SIZE - 1) / SIZE  # about 8 of the network's pixels
+LONGEST_DETOUR = 1.5
+"""In `FLOW_UNIT`s. Unbounded, it can throw the subject out of the picture, where no gradient brings it back."""
 ARRIVAL = 0.9999
 """Where `FlowDecoder`'s clips end. A trace of the detour is left there, and so α_cpc has a gradient."""
 
@@ -164,6 +166,7 @@ class FlowDecoder(WarpDecoder):
         with full_precision(codes.device):
             detour, logit = fields.split([2, 1], 2)
             smooth = resized_maps(resized_maps(detour, (SIZE // 8, SIZE // 8)), detour.shape[-2:])  # shifts, not bends
+            smooth = smooth * (1 + smooth.square().sum(2, keepdim=True) / LONGEST_DETOUR**2).rsqrt()
             detour, logit = (torch.cat([smooth, logit], 2) * gates).split([2, 1], 2)
             if not self.training:  # a detour of about one of the network's pixels is its noise, and shows as a wobble
                 squared = detour.square().sum(2, keepdim=True)
