@@ -54,7 +54,9 @@ def test_an_exported_trajectory_replays_the_clip_however_it_was_saved(cli):
         ("static still.png --frames 0 -o out.mp4", "--frames must be at least 1"),
         ("static still.png --amount nan -o out.mp4", "--amount must be a finite number"),
         ("static still.png", "Give -o"),
-        ("builtin:videoae -o out.mp4", "Give the input after the model"),
+        ("builtin:videoae -o out.mp4", "Give the input"),
+        ("static -o out.mp4", "Give the input"),
+        ("-o out.mp4", "Give the input"),
         ("builtin:other still.png -o out.mp4", "Frameloom comes with builtin:"),
         ("static still.png --trajectory still.txt", "would overwrite the input"),
         ("static still.png --cameras static/config.json -o out.mp4", "Line 1"),
@@ -64,6 +66,10 @@ def test_an_exported_trajectory_replays_the_clip_however_it_was_saved(cli):
 def test_view_names_a_mistake(cli, tmp_path, words, message):
     assert message in cli.refusal("view", *words.split())
     assert not list(tmp_path.glob("out*"))
+
+
+def test_the_builtin_model_says_where_it_came_from(cli):
+    assert cli.json("models", "builtin:videoae")["preset"] == "videoae-small"
 
 
 def test_the_moving_model_asks_for_its_base(cli, data):

@@ -1,6 +1,7 @@
 """The command of a model's task, such as `frameloom interpolate`."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,8 +22,8 @@ TRAJECTORY = arg(metavar="FILE", help="Write the camera's path to this .txt file
 def main(kind: type[Task], argv: list[str]) -> None:
     values = dataclasses.asdict(parse(_arguments(kind, "-h" in argv or "--help" in argv), argv, kind.command))
     if kind.default_model and values[name := kind.inputs[0].name] is None:
-        if values["model"].startswith(("models:", "builtin:")):
-            raise UserError(f"Give the {name} after the model. See `frameloom {kind.command} --help`.")
+        if _is_model(values["model"]):
+            raise UserError(f"Give the {name}, after the model if you name one. See `frameloom {kind.command} --help`.")
         values |= {"model": kind.default_model, name: values["model"]}
     task, encoding = chosen(kind, values)
     uri, output, trajectory = values["model"], values["output"], values.get("trajectory")
@@ -44,9 +45,15 @@ def main(kind: type[Task], argv: list[str]) -> None:
     emit(facts, _text(dict(facts)), as_json=values["json"])
 
 
+def _is_model(word: str) -> bool:
+    from ..models.folder import WEIGHTS
+
+    return word.startswith(("models:", "builtin:")) or os.path.exists(os.path.join(os.path.expanduser(word), WEIGHTS))
+
+
 def _arguments(kind: type[Task], for_help: bool) -> type:
-    """tyro cannot parse an optional word before a required one. So the input is optional in the model's stead."""
-    fields: list[tuple[Any, ...]] = [("model", Model, *[kind.default_model] * bool(kind.default_model and for_help))]
+    """tyro cannot parse an optional word before a required one. So both are optional, and a lone word is the input."""
+    fields: list[tuple[Any, ...]] = [("model", Model, kind.default_model) if kind.default_model else ("model", Model)]
     for number, one in enumerate(kind.inputs):
         is_optional = one.optional or bool(kind.default_model and not number and not for_help)
         path: Any = tuple[str, ...] if one.many else str | None if is_optional else str

@@ -19,13 +19,13 @@ class ModelsArguments:
     """List the registry's names, versions, aliases and validation scores, or trace one version."""
 
     model: tyro.conf.Positional[str | None] = None
-    """A NAME, for its versions alone. Or models:/NAME/3, models:/NAME@ALIAS or ./FOLDER, for where it came from."""
+    """A NAME, for its versions alone. Or a MODEL, such as models:/NAME/3, builtin:NAME or ./FOLDER, for its origin."""
     json: Json = False
 
 
 def models(argv: list[str]) -> None:
     arguments = parse(ModelsArguments, argv, "models")
-    if arguments.model and "/" in arguments.model:
+    if arguments.model and re.search("[/:]", arguments.model):
         emit(*_trace(arguments.model), as_json=arguments.json)
         return
     from ..tracking.registry import listing
