@@ -1,6 +1,7 @@
 """`frameloom view`, for the static and the moving model."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -96,7 +97,10 @@ class View(SizedTask):
             made = _followed(model, head[0], read(follow) if follow else islice(frames, mode == "follow", None))
         source = driver if follow or mode != "follow" else None
         made = self._painted(made, model) if paints else made
-        return Result(made, rate, source, length=source.length if source else None, cameras=trajectory)
+        length = source.length if source else None
+        if length and driver.has_clock:
+            length = math.ceil(length * rate / driver.rate)
+        return Result(made, rate, source, length=length, cameras=trajectory)
 
     def _read(self, footage: "Footage", rate: Fraction | None, *, is_plain: bool) -> Iterator["Frame"]:
         """With their own times and planes, or, where they must be changed, as RGB at a constant rate."""
