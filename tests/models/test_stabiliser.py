@@ -9,9 +9,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter1d
 
 import frameloom
+from frameloom.clips.footage import Footage
 from frameloom.media.reader import open_video
 from frameloom.models.tensors import to_uint8
 from frameloom.models.videoae import stabiliser
+from frameloom.models.videoae.bars import by_bars
 from support.footage import encode, ffmpeg
 from support.moving import texture
 
@@ -92,6 +94,11 @@ def test_a_wild_swing_is_followed_rather_than_zoomed_away():
     assert np.abs(moves @ stabiliser.CORNERS)[:, :2].max() <= 1 + 1e-6
 
 
+def test_a_held_view_gives_way_to_a_camera_that_backs_far_away():
+    moves = np.array(list(stabiliser.corrections([np.eye(3), *[np.diag([1.01, 1.01, 1])] * 300], 0, 1)))
+    assert moves[:, 0, 0].min() > 0.95 / stabiliser.MOST_ZOOM
+
+
 def test_a_large_subject_and_a_change_of_exposure_do_not_drag_the_view(model):
     shaky, coat = filmed(wall(spot=(-78, -45))), np.asarray(wall(5, spot=(999, 0)))[:108, :84]
     for at, frame in enumerate(shaky):
@@ -107,6 +114,27 @@ def test_each_shot_is_steadied_as_if_it_were_alone(model):
     np.testing.assert_allclose(np.array(list(model.stabilise(np.concatenate(shots), 5)), int), apart, atol=1)
 
 
+@pytest.mark.parametrize("bars", [((20, 21), (0, 0)), ((0, 0), (90, 90))])
+def test_black_bars_and_their_lettering_stay_and_the_picture_is_steadied_as_if_alone(model, bars):
+    def framed(frames):
+        frames = np.pad(np.stack(list(frames)), ((0, 0), *bars, (0, 0)))
+        frames[4:, -9:-5, -40:-10] = 255
+        return frames
+
+    boxed, plain = filmed(wall(), 12) // 2 + 64, np.pad(filmed(wall(7), 6), ((0, 0), *bars, (0, 0)), "reflect")
+    boxed[6:8] //= 8  # a dark moment keeps the bars, and a picture that fills the frame ends them
+    made = np.stack(list(model.stabilise(np.concatenate([framed(boxed), plain]), 5))).astype(int)
+    np.testing.assert_allclose(made[:12], framed(model.stabilise(boxed, 5)), atol=1)
+    np.testing.assert_allclose(made[12:], list(model.stabilise(plain, 5)), atol=1)
+
+
+@pytest.mark.parametrize("lit", [np.s_[40:], np.s_[20:-20, 20:-20], np.s_[:0]], ids=["night", "screen", "black"])
+def test_darkness_is_not_taken_for_bars(lit):
+    picture = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
+    picture[lit] = 200
+    assert not any(next(by_bars(Footage([picture])))[0])
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 5, 300), (2, 301, 41), (40, 16, 16)])
 def test_any_size_and_length_comes_back(model, shape):
     frames = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
@@ -119,6 +147,15 @@ def test_reading_a_large_video_twice_gives_the_same_frames(cli, tmp_path, monkey
     monkeypatch.setattr(stabiliser, "PIXELS_HELD", 0)
     cli.json("view", tmp_path / "in.mp4", "--stabilise", "-o", tmp_path / "twice.npy")
     assert np.array_equal(np.load(tmp_path / "once.npy"), np.load(tmp_path / "twice.npy"))
+
+
+def test_another_frame_rate_keeps_every_chapter(cli, tmp_path):
+    encode(tmp_path / "plain.mp4", filmed(wall(), 10))
+    (tmp_path / "tags.txt").write_text(";FFMETADATA1\n[CHAPTER]\nTIMEBASE=1/10\nSTART=2\nEND=3\ntitle=late\n")
+    ffmpeg("-i", tmp_path / "plain.mp4", "-i", tmp_path / "tags.txt", "-c copy", tmp_path / "in.mkv")
+    cli.json("view", tmp_path / "in.mkv", "--stabilise", "--fps", 100, "-o", tmp_path / "out.mkv")
+    with av.open(str(tmp_path / "out.mkv")) as container:
+        assert [chapter["metadata"]["title"] for chapter in container.chapters()] == ["late"]
 
 
 def test_the_command_needs_no_model_and_keeps_sound_colour_pixel_shape_and_times(cli, tmp_path):

@@ -19,6 +19,7 @@ from ..layers.alignment import shrink
 from ..layers.warp import axis, sample
 from ..tensors import to_device, to_levels
 from ..workers import FrameWorkers
+from .bars import Bars, by_bars
 from .tracker import BackgroundTracker, Matches, match_blocks, working_size
 
 T = TypeVar("T")
@@ -46,20 +47,23 @@ def default_smooth(frames: Iterator[Frame]) -> tuple[int, Iterator[Frame]]:
 def stabilised(frames: Iterator[Frame], smooth: int, again: Iterable[Frame] | None = None) -> Iterator[Frame]:
     """Frames wait in memory for their corrections. Where that is too much, they are read a second time from `again`."""
     first = next(frames)
-    height, width = first.format.split(first.picture, yuv=True)[0].shape[1:]
-    aspect, size = first.format.aspect(height, width), working_size(height, width)
-    if again is None or (smooth + LOCKED_UP_TO + EASE) * height * width <= PIXELS_HELD:
-        frames, again = _forked(chain([first], frames))
-    else:
-        frames = chain([first], frames)
+    frames, pixels = chain([first], frames), _luma(first)[0].size
+    if again is None or (smooth + LOCKED_UP_TO + EASE) * pixels <= PIXELS_HELD:
+        frames, again = _forked(frames)
     with FrameWorkers(CPU) as workers:
-        lumas = workers.map_ahead(_small_luma, ((frame, size) for frame in frames))
-        matched = chain.from_iterable(workers.map_ahead(match_blocks, _overlapping(lumas, aspect)))
-        shots = (
-            _steps(shot, BackgroundTracker(*size), workers) for _, shot in groupby(_by_shot(matched), itemgetter(0))
-        )
-        moves = chain.from_iterable(corrections(steps, smooth, aspect) for steps in shots)
-        yield from workers.map_ahead(_warped, ((frame, move, aspect) for move, frame in zip(moves, again, strict=True)))
+        moves = ((move, bars) for bars, run in by_bars(frames) for move in _moves(run, bars, smooth, workers))
+        yield from workers.map_ahead(_warped, ((frame, *move) for move, frame in zip(moves, again, strict=True)))
+
+
+def _moves(frames: Iterator[Frame], bars: Bars, smooth: int, workers: FrameWorkers) -> Iterator[np.ndarray]:
+    """Each frame's correction, for the picture between the bars."""
+    first = next(frames)
+    shape = bars.inside(_luma(first)).shape[1:]
+    aspect, size = first.format.aspect(*shape), working_size(*shape)
+    lumas = workers.map_ahead(_small_luma, ((frame, bars, size) for frame in chain([first], frames)))
+    matched = chain.from_iterable(workers.map_ahead(match_blocks, _overlapping(lumas, aspect)))
+    for _, shot in groupby(_by_shot(matched), itemgetter(0)):
+        yield from corrections(_steps(shot, BackgroundTracker(*size), workers), smooth, aspect)
 
 
 def corrections(steps: Iterable[np.ndarray], smooth: int, aspect: float) -> Iterator[np.ndarray]:
@@ -96,8 +100,13 @@ def _forked(frames: Iterator[Frame]) -> tuple[Iterator[Frame], Iterator[Frame]]:
     return leading(), iter(lambda: held.popleft() if held else None, None)
 
 
-def _small_luma(frame: Frame, size: tuple[int, int]) -> Tensor:
-    planes = to_device(frame.format.split(frame.picture, yuv=True)[0][None], CPU).float()
+def _luma(frame: Frame) -> np.ndarray:
+    """1×H×W, or the three colours of a frame that has no luma."""
+    return frame.format.split(frame.picture, yuv=True)[0]
+
+
+def _small_luma(frame: Frame, bars: Bars, size: tuple[int, int]) -> Tensor:
+    planes = to_device(bars.inside(_luma(frame))[None], CPU).float()
     return shrink(planes, size).mean(1, keepdim=True) / frame.format.peak
 
 
@@ -162,11 +171,14 @@ def _needs(light: np.ndarray, full: np.ndarray, aspect: float) -> tuple[float, f
     edges = np.array([[1, 0, -1], [-1, 0, -1], [0, 1, -1], [0, -1, -1]]) @ moves
     outwards, room = (edges[..., :2] @ CORNERS[:2]).max(-1), -edges[..., 2]
     zooms = np.maximum.accumulate((outwards / room.clip(min=1e-9)).max(-1))
-    return min(zooms[-1], MOST_ZOOM), 2 - np.interp(MOST_ZOOM, zooms, STRENGTHS)
+    # A move can magnify by itself: the first view of a camera that has backed far away is a few pixels wide.
+    magnified = np.maximum.accumulate(np.linalg.det(moves[:, :2, :2]).clip(min=1e-9) ** -0.5)
+    return min(zooms[-1], MOST_ZOOM), 2 - np.interp(MOST_ZOOM, np.maximum(zooms, magnified), STRENGTHS)
 
 
-def _warped(frame: Frame, move: np.ndarray, aspect: float) -> Frame:
-    sides, peak = np.array([1, aspect, 1]), frame.format.peak
+def _warped(frame: Frame, move: np.ndarray, bars: Bars) -> Frame:
+    form, whole = frame.format, frame.format.split(frame.picture, yuv=True)
+    sides = np.array([1, form.aspect(*bars.inside(whole[0]).shape[1:]), 1])
     matrix = torch.tensor(move * sides / sides[:, None], dtype=torch.float32)[..., None, None]
 
     def warp(levels: np.ndarray) -> np.ndarray:
@@ -174,9 +186,12 @@ def _warped(frame: Frame, move: np.ndarray, aspect: float) -> Frame:
         points = (matrix[:, 0] * x + matrix[:, 2]) + matrix[:, 1] * y[:, None]
         pixels_moved = np.abs(move - np.eye(3)).max() * len(x) / 2
         planes = _sharpened(to_device(levels[None], CPU).float(), min(1, pixels_moved))
-        return to_levels(sample(planes, points[:2].div_(points[2])[None])[0], peak)
+        return to_levels(sample(planes, points[:2].div_(points[2])[None])[0], form.peak)
 
-    return replace(frame, picture=frame.format.join(tuple(map(warp, frame.format.split(frame.picture, yuv=True)))))
+    made = tuple(map(np.copy, whole))
+    for inside in map(bars.inside, made):
+        inside[:] = warp(inside)
+    return replace(frame, picture=form.join(made))
 
 
 def _sharpened(planes: Tensor, amount: float) -> Tensor:
