@@ -103,7 +103,8 @@ def test_alignment_refines_the_keypoints_shift_whatever_the_colours():
     torch.testing.assert_close(motion[0, :, 48, 38], torch.tensor([50.0, -10.0]), atol=1, rtol=0)
 
 
-def test_layers_are_applied_by_bicubic_warping():
+def test_layers_are_applied_by_bicubic_warping(monkeypatch):
+    monkeypatch.setattr("frameloom.models.monkeynet.animation.BAND_PIXELS", 400)
     still, flow = texture(np.random.default_rng(0), 30, 50), torch.tensor([1.5, -0.25]).view(1, 2, 1, 1)
     layers = Layers((flow / torch.tensor([25, 15]).view(2, 1, 1)).expand(2, 2, 4, 4), torch.full((2, 1, 4, 4), 0.5))
     torch.testing.assert_close(composite(still, layers), warp(still, flow.expand(1, 2, 30, 50), mode="bicubic"))
@@ -118,6 +119,17 @@ def test_size_crops_both_inputs_and_explain_adds_four_panels(model):
         assert panels.shape == (2, 192, 5 * 256, 3)
         assert np.array_equal(panels[:, :, :256], model.animate(still, driver, **options))
     assert model.animate(scene(DOWN, scale=12), driver[:1], explain=True).shape == (1, 960, 5 * 1280, 3)
+
+
+def test_a_size_of_the_stills_own_shape_leaves_a_narrower_driver_whole(model):
+    still, driver = scene(DOWN, scale=2), [scene(hand)[:, 16:112] for hand in (DOWN, UP)]
+    assert np.array_equal(model.animate(still, driver, size="256x192"), model.animate(still, driver))
+
+
+def test_a_wider_size_cuts_the_same_rows_from_both_inputs(model):
+    still, driver = scene(DOWN), [scene(DOWN), scene(UP)]
+    made = model.animate(still, driver, size="128x72")
+    assert np.array_equal(made, model.animate(still[12:84], [one[12:84] for one in driver]))
 
 
 def test_an_endless_driver_streams_and_every_interface_agrees(model, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ from .task import Animate
 log = logging.getLogger(__name__)
 
 PIXELS_AT_ONCE = 16 * 64 * 64
+BAND_PIXELS = 2**19
 MAX_PREDICTED_FRAMES = 10_000
 REST_RADIUS = 0.15
 WIDEST_PANEL = 1280
@@ -58,8 +59,9 @@ class Animation:
         )
         self.at_once = max(1, PIXELS_AT_ONCE * (16 if model.device.type == "cuda" else 1) // model.size**2)
         if settings.from_warp:
-            still = resized(still, options.output_size)
+            aspect, still = still.shape[1] / len(still), resized(still, options.output_size)
             height, width = still.shape[:2]
+            self.kept_height = min(1, aspect * height / width)
             if options.explain and width > WIDEST_PANEL:
                 still = resized(still, (WIDEST_PANEL, max(1, height * WIDEST_PANEL // width)))
             self.still = fit_picture(still, None, model.device)
@@ -141,10 +143,11 @@ class Animation:
     def _shrunk(self, frame: np.ndarray) -> Tensor:
         """A driver's frame in the still's shape. Their heights are matched, so that the subject keeps its build."""
         height, width = self.small.shape[2:]
-        if self.options.size or not self.model.settings.from_warp:  # the still was cropped too
-            return fit_picture(frame, Size(width, height), self.model.device)
-        columns = max(1, round(len(frame) * self.still.shape[3] / self.still.shape[2]))
-        frame = frame[:, max(0, frame.shape[1] - columns) // 2 :][:, :columns]
+        if not self.model.settings.from_warp:
+            return self.model.fitted(frame)
+        rows = max(1, round(len(frame) * self.kept_height))  # --size cuts as much from the driver as from the still
+        columns = max(1, round(rows * self.still.shape[3] / self.still.shape[2]))
+        frame = frame[(len(frame) - rows) // 2 :, max(0, frame.shape[1] - columns) // 2 :][:rows, :columns]
         margin = (width - (filled := max(1, round(width * frame.shape[1] / columns)))) // 2
         picture = fit_picture(frame, Size(filled, height, "stretch"), self.model.device)
         return F.pad(picture, (margin, width - filled - margin, 0, 0), mode="replicate")
@@ -176,12 +179,25 @@ def _one_by_one(poses: Poses) -> Iterator[tuple[Poses, slice]]:
 def composite(still: Tensor, layers: Layers) -> Tensor:
     """The 1×3×H×W still with small layers applied. Pixels that no mask reaches are not computed, and stay exact."""
     height, width = still.shape[2:]
-    picture, unit = still.clone(), still.new_tensor([2 / width, 2 / height])[:, None]
-    reached = F.max_pool2d(layers.masks, 3, 1, 1) > 0
-    for layer, cells in zip(torch.cat(layers, 1), reached.byte(), strict=True):
-        y, x = F.interpolate(cells[None], (height, width), mode="nearest-exact")[0, 0].nonzero().T
-        points = ((torch.stack([x, y]) + 0.5) * unit - 1)[None, :, None]
-        flow, mask = sample(layer[None], points).split([2, 1], 1)
-        moved = sample(still, points + flow, mode="bicubic")
-        picture[:, :, y, x] += mask[:, :, 0] * (moved[:, :, 0] - still[:, :, y, x])
-    return picture
+    before = still.movedim(1, -1).reshape(-1, 3)
+    after, unit = before.clone(), still.new_tensor([2 / width, 2 / height])[:, None]
+    for layer, reached in zip(torch.cat(layers, 1), F.max_pool2d(layers.masks, 3, 1, 1)[:, 0] > 0, strict=True):
+        for y, x in _pixels_of(reached, height, width):
+            points, at = ((torch.stack([x, y]) + 0.5) * unit - 1)[None, :, None], y * width + x
+            flow, mask = sample(layer[None], points).split([2, 1], 1)
+            moved = sample(still, points + flow, mode="bicubic")[0, :, 0].T
+            after[at] += mask.view(-1, 1) * (moved - before.index_select(0, at))
+    return after.view(1, height, width, 3).movedim(-1, 1)
+
+
+def _pixels_of(cells: Tensor, height: int, width: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The y and x of the pixels under the true cells of a small grid, in bands, so that 4K needs little memory."""
+    rows, columns = (
+        ((torch.arange(side, device=cells.device) + 0.5) * count / side).long()
+        for side, count in zip((height, width), cells.shape, strict=True)
+    )
+    ys, xs = cells.any(1)[rows].nonzero()[:, 0], cells.any(0)[columns].nonzero()[:, 0]
+    cells = cells[:, columns[xs]]
+    for band in ys.split(BAND_PIXELS // len(xs)) if len(xs) else ():
+        down, across = cells[rows[band]].nonzero().T
+        yield band[down], xs[across]

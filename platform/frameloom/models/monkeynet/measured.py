@@ -163,9 +163,8 @@ def _side(picture: Tensor) -> float:
 
 def _offsets(rows: int, columns: int, device: torch.device) -> Tensor:
     """Every (x, y) within that reach, row by row."""
-    return torch.cartesian_prod(*(torch.arange(-reach, reach + 1.0, device=device) for reach in (rows, columns))).flip(
-        1
-    )
+    down, across = (torch.arange(-reach, reach + 1.0, device=device) for reach in (rows, columns))
+    return torch.cartesian_prod(down, across).flip(1)
 
 
 def _vivid(picture: Tensor) -> Tensor:
