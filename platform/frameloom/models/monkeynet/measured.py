@@ -131,8 +131,11 @@ class MeasuredMotion:
         costs = blur(costs.transpose(0, 1), self.cell / 2).transpose(0, 1)
         least = costs[1:].amin(0)
         masks = (1 - (costs[1:] - least) / (0.3 * least + 0.002)).clamp(min=0)
+        # A cheek looks the same moved or not. It follows its surroundings, or the face would show twice.
+        around = blur(costs[:2], 6)
+        resting = torch.maximum(costs[0], costs[1] * around[0] / (around[1] + 1e-4))
         # Motion must explain a place clearly better than rest does. Resampling alone lowers noise a little.
-        moves = gate * ((0.85 * costs[0] - least) / 0.002 - 1).clamp(0, 1)
+        moves = gate * ((0.85 * resting - least) / 0.002 - 1).clamp(0, 1)
         return Layers(flows * vector(2 / width, 2 / height, device), masks * (moves / masks.sum(0)))
 
     def _pieces(self, first: Tensor, frame: Tensor, errors: Tensor) -> Tensor:
