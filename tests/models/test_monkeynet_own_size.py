@@ -103,6 +103,13 @@ def test_alignment_refines_the_keypoints_shift_whatever_the_colours():
     torch.testing.assert_close(motion[0, :, 48, 38], torch.tensor([50.0, -10.0]), atol=1, rtol=0)
 
 
+def test_alignment_finds_a_subject_that_the_keypoints_missed_by_a_quarter_of_the_width():
+    still, first = (to_float(torch.tensor(scene((40, left))[None])) for left in (30, 62))
+    points = Keypoints(torch.tensor([[[-0.4, 0.0]]]), torch.eye(2)[None, None])
+    motion = alignment(still, first, points, points)
+    torch.testing.assert_close(motion[0, :, 48, 38], torch.tensor([32.0, 0.0]), atol=1, rtol=0)
+
+
 def test_layers_are_applied_by_bicubic_warping(monkeypatch):
     monkeypatch.setattr("frameloom.models.monkeynet.animation.BAND_PIXELS", 400)
     still, flow = texture(np.random.default_rng(0), 30, 50), torch.tensor([1.5, -0.25]).view(1, 2, 1, 1)

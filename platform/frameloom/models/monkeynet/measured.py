@@ -60,7 +60,7 @@ def alignment(still: Tensor, first: Tensor, still_points: Keypoints, first_point
     """The smooth motion that warps `first` onto `still`: the keypoints' shift, refined by matching edges."""
     device, places = still.device, still_points.mean[0, :, :, None, None]
     motion = (first_points.mean - still_points.mean).median(1).values[..., None, None] / 2
-    for side, reach, sigma in ((35, 5, 5), (48, 3, 4), (69, 3, 5), (97, 2, 5)):
+    for side, reach, sigma in ((24, 8, 5), (35, 3, 5), (48, 3, 4), (69, 3, 5), (97, 2, 5)):
         height, width = size = [round(length * side / _side(still)) for length in still.shape[2:]]
         moving, fixed = (_edges(resize(picture, size, antialias=True)) for picture in (first, still))
         motion = resize_motion(motion, size)
