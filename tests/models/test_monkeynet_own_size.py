@@ -30,11 +30,7 @@ DOWN, UP = (62, 20), (14, 34)
 
 @pytest.fixture(scope="module")
 def model():
-    """The weights that 0.2.0 stored, with the default transfer of a new model."""
-    stored = read_model(RELEASED)
-    model = with_fields(stored.config, {"model.transfer": "measured"}).build().eval()
-    model.load_state_dict(stored.state_dict())
-    return model
+    return read_model(RELEASED)
 
 
 def scene(hand, colour=RED, scale=1):

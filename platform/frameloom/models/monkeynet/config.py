@@ -74,8 +74,8 @@ class MonkeyNetModelConfig(Config):
     predictor_width: PositiveInt = 1024
     hold_covariance: bool = False
     """In image-to-video, keep the still's covariances in place of predicted ones."""
-    transfer: Literal["measured", "relative", "absolute"] = "relative"
-    """What `animate` does unless told otherwise."""
+    transfer: Literal["relative", "absolute"] = "relative"
+    """What `animate` does unless told otherwise. With from_warp, it measures relative motion in the driver."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -83,8 +83,6 @@ class MonkeyNetModelConfig(Config):
             raise ValueError("size must be a multiple of 2^depth and of motion_size, and motion_size of 2^motion_depth")
         if self.size < 4 * 2**self.critic_blocks - 3:
             raise ValueError(f"{self.critic_blocks} critic blocks need a larger size")
-        if not self.from_warp and self.transfer == "measured":
-            raise ValueError("measured transfer needs from_warp")
         return self
 
 

@@ -20,6 +20,7 @@ from . import keypoints, scoring
 from .config import ANIMATOR, PREDICTOR, VALIDATION, MonkeyNetConfig
 from .keypoints import Keypoints, Transfer, render
 from .network import Critic, DenseMotion, Detector, Generator, KeypointPredictor, Motion, deform
+from .task import Animate
 
 
 class EncodedSource(NamedTuple):
@@ -122,7 +123,7 @@ class MonkeyNet(VideoModel):
         # Validation scores the network itself, since training cannot change motion that is measured.
         if thorough:
             made["model"] = self._animated(clips)
-            if self.settings.transfer == "measured":
+            if Animate().transfer_for(self.settings) == "measured":
                 made["relative transfer"] = self._animated(clips, transfer="relative")
             if config.predictor.share:
                 made["image to video"] = self._animated(clips, image_to_video=True, frames=length)

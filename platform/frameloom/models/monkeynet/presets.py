@@ -46,13 +46,14 @@ PRESETS = {
             steps=2600, batch_size=8, lr=3e-3, lr_drop=None, test_clips=48,
             model=MonkeyNetModelConfig(
                 motion_size=32, width=8, max_width=64, motion_depth=4, depth=4, residual_blocks=0, critic_blocks=0,
-                coarse_weight=10, equivariance_weight=1, predictor_width=128, transfer="measured",
+                coarse_weight=10, equivariance_weight=1, predictor_width=128,
                 group_blocks=0, map_divisor=1, from_warp=True, field_resize="bilinear",
             ),
             augment=Augmentation(hue=0.5),
             predictor=PredictorTraining(share=0.05, frames=16, batch_size=8, lr=3e-3),
         ),
         "Animates stills of one kind of subject, at their own size", "8 min on two cores",
+        earlier={"steps": 3000, "model.equivariance_weight": 0},
     ),
     "monkeynet-shapes": _published(
         "moving shapes", 6400, 16, 8, 4,

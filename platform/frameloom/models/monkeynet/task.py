@@ -58,9 +58,8 @@ class Animate(SizedTask):
             raise UserError("Scaling, clamping and adapting covariances do not apply to measured transfer.")
         if self.transfer == "measured" and not settings.from_warp:
             raise UserError("This model paints its pixels, so its transfer is relative or absolute.")
-        return self.transfer or (
-            "relative" if steers_keypoints and settings.transfer == "measured" else settings.transfer
-        )
+        measures = settings.from_warp and settings.transfer == "relative" and not steers_keypoints
+        return self.transfer or ("measured" if measures else settings.transfer)
 
     def run(self, model: "MonkeyNet", still: "np.ndarray", driver: "Footage | None") -> Result:
         from .animation import animate
