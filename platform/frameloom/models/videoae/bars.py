@@ -38,7 +38,7 @@ def by_bars(frames: Iterable[Frame]) -> Iterator[tuple[Bars, Iterator[Frame]]]:
         planes, black = frame.format.split(frame.picture, yuv=True)[0], BLACK * frame.format.peak
         if not any(bars) and planes[:, 0, 0].max() > black:
             return bars
-        lit = (planes > black).any(0, keepdims=True)
+        lit = planes.max(0, keepdims=True) > black
         inner = bars.inside(lit)
         if np.count_nonzero(lit) - np.count_nonzero(inner) >= LETTERING * (lit.size - inner.size):
             bars = Bars(*_above_and_below(lit[0]), *_above_and_below(lit[0].T))
