@@ -64,15 +64,15 @@ class View(SizedTask):
 
     def run(self, model: "Viewer", video: "Footage", follow: "Footage | None", cameras: "np.ndarray | None") -> Result:
         mode, path = self._mode(follow, cameras), self.path if cameras is None else cameras
-        driver, paints = follow or video, model.scene.paints
+        driver = follow or video
         rate = self.fps or driver.rate
 
         def read(footage: "Footage") -> Iterator["Frame"]:
-            return self._read(footage, None if mode == "time" else rate, is_plain=paints)
+            return self._read(footage, None if mode == "time" else rate, is_plain=model.scene.paints)
 
         frames = read(video)
         head = list(islice(frames, 2))
-        frames = chain(head, frames)
+        first, frames = head[0], chain(head, frames)
         if path is None and (mode == "path" or (mode is None and len(head) == 1)):
             mode, path = "path", "circle"
 
@@ -84,23 +84,24 @@ class View(SizedTask):
         if mode == "trajectory":
             found = trajectory()
             return Result(None, arrays=lambda: {"cameras": found}, poses=found, cameras=lambda: found)
-        if mode == "stabilise":
-            made = model.steadied(frames, self.smooth, read(video) if video.can_reread else None)
-        elif mode == "time" or path is not None:
+        if mode == "time" or path is not None:
             times, rate = self.time or (0.5,), rate if path is None else self.fps or ASSUMED_RATE
             count = self.frames or (len(times) if path is None else FRAMES)
             poses = model.poses("still" if path is None else path, count, self.amount)
-            pictures = model.moments(frames, times, poses) if mode == "time" else model.along(head[0], poses)
-            made = (replace(head[0], picture=one, start=n / rate, end=(n + 1) / rate) for n, one in enumerate(pictures))
-            return Result(self._painted(made, model) if paints else made, rate, length=len(poses), cameras=trajectory)
+            pictures = model.moments(frames, times, poses) if mode == "time" else model.along(first, poses)
+            return Result(
+                self._sized(evenly(first, pictures, rate), model), rate, length=len(poses), cameras=trajectory
+            )
+        if mode == "follow" and not follow:  # the first frame is the picture, and the others drive it
+            return Result(
+                self._sized(_followed(model, first, islice(frames, 1, None)), model), rate, cameras=trajectory
+            )
+        if mode == "stabilise":
+            made = model.steadied(frames, self.smooth, read(video) if video.can_reread else None)
         else:
-            made = _followed(model, head[0], read(follow) if follow else islice(frames, mode == "follow", None))
-        source = driver if follow or mode != "follow" else None
-        made = self._painted(made, model) if paints else made
-        length = source.length if source else None
-        if length and driver.has_clock:
-            length = math.ceil(length * rate / driver.rate)
-        return Result(made, rate, source, length=length, cameras=trajectory)
+            made = _followed(model, first, read(follow) if follow else frames)
+        length = math.ceil(driver.length * rate / driver.rate) if driver.length and driver.has_clock else driver.length
+        return Result(self._sized(made, model), rate, driver, length=length, cameras=trajectory)
 
     def _read(self, footage: "Footage", rate: Fraction | None, *, is_plain: bool) -> Iterator["Frame"]:
         """With their own times and planes, or, where they must be changed, as RGB at a constant rate."""
@@ -113,9 +114,12 @@ class View(SizedTask):
         for number, picture in enumerate(footage.at_rate(rate)):
             yield Frame(resized(picture, self.output_size), number * tick, (number + 1) * tick)
 
-    def _painted(self, frames: Iterable["Frame"], model: "Viewer") -> Iterator["Frame"]:
+    def _sized(self, frames: Iterator["Frame"], model: "Viewer") -> Iterator["Frame"]:
+        """Only a network that paints leaves frames at another size than they were read at."""
         from ...clips.footage import resized
 
+        if not model.scene.paints:
+            return frames
         if not self.size:
             log.info("This network paints every pixel, so it writes its own size, %d×%d.", model.size, model.size)
         size, stretch = self.output_size, model.config.scene.fit == "stretch"
@@ -140,6 +144,10 @@ class View(SizedTask):
         if self.smooth is not None and modes != ["stabilise"]:
             raise UserError("--smooth goes with --stabilise.")
         return modes[0] if modes else None
+
+
+def evenly(like: "Frame", pictures: Iterable[Any], rate: Fraction) -> Iterator["Frame"]:
+    return (replace(like, picture=one, start=n / rate, end=(n + 1) / rate) for n, one in enumerate(pictures))
 
 
 def _followed(model: "Viewer", source: "Frame", driver: Iterator["Frame"]) -> Iterator["Frame"]:

@@ -1,7 +1,6 @@
 """What a user does with a trained scene model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -24,7 +23,7 @@ from .paths import camera_path, poses_of, rigid
 from .planes import PlaneScene, motion_of, traced
 from .source import Source
 from .stabiliser import default_smooth, stabilised, windows
-from .task import AMOUNT, FRAMES
+from .task import AMOUNT, FRAMES, evenly
 
 PIXELS_AT_ONCE = 2**16
 T = TypeVar("T")
@@ -115,9 +114,8 @@ class Viewer(VideoModel):
             )
         else:
             aimed = ((run, scene.between(run, self.fitted(first).expand_as(run))) for run in runs)
-        volumes, tick = (scene.move(scene.encoder(run), aim.float()) for run, aim in aimed), first.end - first.start
-        for number, picture in enumerate(self._pictures(self._source(first), volumes)):
-            yield replace(first, picture=picture, start=number * tick, end=(number + 1) * tick)
+        volumes = (scene.move(scene.encoder(run), aim.float()) for run, aim in aimed)
+        yield from evenly(first, self._pictures(self._source(first), volumes), 1 / (first.end - first.start))
 
     def moments(self, frames: Iterator[Frame], times: Sequence[float], poses: np.ndarray) -> Iterator[Any]:
         raise UserError("--time needs a videoae4d model. This one moves only the camera.")
