@@ -109,6 +109,14 @@ def test_no_detour_throws_the_subject_out_of_the_picture():
     assert decibels(last, points[1]) > 60
 
 
+def test_training_pulls_back_a_mask_that_has_run_away():
+    model = untrained("flow").train()
+    model.decoder.head.bias.data[2] = 1000
+    losses = model.losses(to_float(torch.tensor(CLIP[None, :, :64, :64])), "train", Draws((0,), range(1), model.device))
+    (slope,) = torch.autograd.grad(losses.objectives["main"], model.decoder.head.bias)
+    assert slope[2] > 1
+
+
 def test_unrelated_pictures_have_no_flow():
     first, last = to_float(torch.tensor(ENDS)).split(1)
     unrelated = torch.rand(first.shape, generator=torch.Generator().manual_seed(0))

@@ -8,6 +8,9 @@ from torch import Tensor
 from ..contract import Losses
 from ..layers.losses import coarse_error
 from .network import P2PNetwork, sample
+from .warping import FlowDecoder
+
+EXCESS_WEIGHT = 0.01
 
 
 def kept_steps(length: int, p_skip: float, rng: np.random.Generator) -> list[int]:
@@ -55,7 +58,10 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     def context(start: int, end: int) -> list[Tensor]:
         return net.decoder.context(clips[:, start], clips[:, end], [skip[start] for skip in skips])
 
-    if settings.descriptor:
+    excess = None
+    if isinstance(net.decoder, FlowDecoder):
+        frames, excess = net.decoder.with_excess(predicted, ends := context(0, last_given), times)
+    elif settings.descriptor:
         ends = context(0, last_given)
         frames = net.decoder(predicted, ends, times)
     else:  # SVG is given two frames, and decodes from the latest of them that lies in the past
@@ -71,6 +77,9 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     if settings.coarse_weight:
         terms["coarse"] = coarse_error((frames - targets).flatten(0, 1)) * count
         main = main + settings.coarse_weight * terms["coarse"]
+    if excess is not None:
+        terms["excess"] = excess * count
+        main = main + EXCESS_WEIGHT * terms["excess"]
     for_prior = terms["kl"]
     if settings.alpha_cpc:
         arrived, _ = net.advance(previous[-1:], end, sample(prior[-1:], noise[-1:]), ticks[-1:], state)

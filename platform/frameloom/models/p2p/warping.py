@@ -18,6 +18,8 @@ from .flow import blur, optical_flow
 FLOW_UNIT = 0.25 * (SIZE - 1) / SIZE  # about 8 of the network's pixels
 LONGEST_DETOUR = 1.5
 """In `FLOW_UNIT`s. Unbounded, it can throw the subject out of the picture, where no gradient brings it back."""
+SATURATED = 2
+"""A larger detour or mask hardly changes the picture, so only a loss of its own keeps it from running away."""
 ARRIVAL = 0.9999
 """Where `FlowDecoder`'s clips end. A trace of the detour is left there, and so α_cpc has a gradient."""
 
@@ -161,6 +163,10 @@ class FlowDecoder(WarpDecoder):
         return [start, end, flow, gates, *self.pair(first, last, 8 * unexplained, motion / FLOW_UNIT)]
 
     def forward(self, codes: Tensor, context: list[Tensor], times: Tensor) -> Tensor:
+        return self.with_excess(codes, context, times)[0]
+
+    def with_excess(self, codes: Tensor, context: list[Tensor], times: Tensor) -> tuple[Tensor, Tensor]:
+        """The frames, and the mean square by which fields pass `SATURATED`."""
         start, end, flow, gates, *levels = context
         fields, times = self.fields(codes, levels, times).to(start.dtype), times.view(-1, 1, 1, 1, 1)
         with full_precision(codes.device):
@@ -176,7 +182,9 @@ class FlowDecoder(WarpDecoder):
             # Twice the log-odds of a cross-fade: detail comes from the nearer end, and ghosts are brief.
             fields_now = motion, detour * (4 * FLOW_UNIT * times * (1 - times)), (2 * (logit + times.logit())).sigmoid()
             motion, aside, share = (resized_maps(field, start.shape[-2:]) for field in fields_now)
-            return _blend(start, end, motion, times / ARRIVAL, aside, share, "bilinear" if self.training else "bicubic")
+            mode = "bilinear" if self.training else "bicubic"
+            frames = _blend(start, end, motion, times / ARRIVAL, aside, share, mode)
+            return frames, (fields.abs() - SATURATED).relu().square().mean()
 
 
 def _around(difference: Tensor, half_at: float, blurs: int) -> Tensor:
