@@ -7,17 +7,21 @@ import numpy as np
 import pytest
 import torch
 
+from frameloom.fields import fields_of, with_fields
+from frameloom.models.catalog import preset
 from frameloom.models.contract import fit_picture
 from frameloom.models.monkeynet.keypoints import Transfer
 from frameloom.models.task import Size
 from frameloom.models.tensors import to_uint8
 from frameloom.models.weights import read_model
+from frameloom.runs.request import RunRequest
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.trainer import Trainer, new_model, section
 from support.calls import stored_call
 
 STORED = Path(__file__).with_name("format1")
 RELEASED = Path(__file__).with_name("release-0.2.0")
+PRESETS = json.loads((RELEASED / "presets.json").read_bytes())
 
 
 @pytest.mark.parametrize("name", ["p2p-tiny", "monkeynet-tiny", "videoae-tiny", "videoae4d-tiny", "videoae4d-small"])
@@ -59,6 +63,18 @@ def test_the_network_of_0_2_0s_small_monkeynet_paints_what_it_did():
     for number, points in enumerate([Transfer()(source.points, seen.rows(slice(1)), seen), model.future(source, 3)]):
         made = to_uint8(model.frames(source, points).pictures)
         np.testing.assert_allclose(made.astype(float), arrays[f"{number}/out/clip"], atol=1)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_what_began_with_a_preset_of_0_2_0_is_resumed_by_the_same_command(tmp_path, name):
+    request = RunRequest(name, preset(name), "data", "old", storage=str(tmp_path))
+    stored = {"family": request.config.family, **PRESETS[name]}
+    (tmp_path / "sweeps/old").mkdir(parents=True)
+    (tmp_path / "sweeps/old/record.json").write_text(json.dumps({"format": 1, "settings": stored, "dataset_url": ""}))
+    config = request.as_begun("sweeps").config
+    if config.needs_base:
+        config = with_fields(config, {"base.turns": False})  # as --init-from gives it, for a base of 0.2.0
+    request.refuse_changes(stored, {"family": config.family, **fields_of(config)})
 
 
 def test_a_stored_checkpoint_restores():

@@ -39,8 +39,8 @@ def main(argv: list[str]) -> None:
     from ..runs.search import describe_space, search_space
 
     flags = [flag for group in options.search for flag in group]
-    space = search_space(config, section, flags, only=options.search_only)
-    request = options.request(config)
+    request = options.request(config).as_begun("sweeps")
+    space = search_space(request.config, section, flags, only=options.search_only)
     if options.dry_run:
         from ..runs.ledger import check_sweep
 

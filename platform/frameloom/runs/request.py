@@ -75,11 +75,13 @@ class RunRequest:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
         return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
 
-    def as_begun(self) -> "RunRequest":
+    def as_begun(self, kind: str = "runs") -> "RunRequest":
         """With its preset's earlier values where the stored run has them, so that its first command resumes it."""
-        preset, folder = presets(self.config.family).get(self.preset), folder_of("runs", self.name, self.storage)
-        if not (preset and preset.earlier and Checkpoints(folder).newest_step() and (record := read_record(folder))):
+        preset, folder = presets(self.config.family).get(self.preset), folder_of(kind, self.name, self.storage)
+        if not (preset and preset.earlier and (record := read_record(folder))):
             return self
+        if kind == "runs" and not Checkpoints(folder).newest_step():
+            return self  # it starts afresh
         stored = with_new_fields(type(self.config), record.settings)
         asked, usual = fields_of(self.config), fields_of(preset.config)
         kept = {key: old for key, old in preset.earlier.items() if stored.get(key) == old and asked[key] == usual[key]}

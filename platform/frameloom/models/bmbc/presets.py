@@ -37,5 +37,6 @@ PRESETS = {
         PaperConfig(steps=3_750_000, batch_size=4, lr=1e-4, crop=256, val_clips=64, test_clips=4000, model=PaperNet()),
         "The paper's model and schedule, for Vimeo-90K triplets",
         "needs a GPU",
+        earlier={"model.context_weights": "timm/resnet18.a1_in1k"},
     ),
 }

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from typing import Any
 
 from ..spec import Preset
@@ -75,9 +76,12 @@ PRESETS = {
         _WIDE | {"size": 128, "depth": 6, "shift_planes": True, "transfer": "absolute"},
         augment=Augmentation(zoom=0.1, hue=0.5),
     ),
-    "monkeynet-vox": _published(
-        "VoxCeleb faces", 20000, 20, 20, 20, _WIDE | {"size": 256, "depth": 7, "field_resize": "bilinear"},
-        predictor_videos=500,
+    "monkeynet-vox": replace(
+        _published(
+            "VoxCeleb faces", 20000, 20, 20, 20, _WIDE | {"size": 256, "depth": 7, "field_resize": "bilinear"},
+            predictor_videos=500,
+        ),
+        earlier={"steps": 99000, "predictor.share": 79 / 99, "predictor.steps_per_epoch": 79},
     ),
 }
 # fmt: on

@@ -19,7 +19,7 @@ PRESETS = {
             steps=600, batch_size=6, lr=3e-3, schedule="decay", frames=3, strides=(1, 2, 3), augment=True,
             test_frames=(6, 30), test_clips=32, perceptual_size=32, model=SMALL,
         ),
-        "New views, stabilising and camera paths at any size", "4 min on two cores",
+        "New views, stabilising and camera paths at any size", "4 min on two cores", earlier={"model.turns": False},
     ),
     "videoae-realestate10k": Preset(
         _PAPER.model_copy(update={"strides": (3,)}), "The paper's model for RealEstate10K", "needs a GPU"
