@@ -95,7 +95,7 @@ def test_a_mistake_in_the_file_is_named(cli, data, tmp_path, text, message):
         ("train p2p-tiny --data DATA --steps many", "--steps"),
         ("train p2p-tiny --data DATA --model.p-skip 1.5", "model.p_skip is 1.5"),
         ("train p2p-tiny", "--data"),
-        ("animate model -o out.mp4", "Give STILL."),
+        ("animate model -o out.mp4", "Give MODEL and STILL."),
         ("interpolate model in.mp4", "Give --output."),
         ("interpolate model in.mp4 extra -o out.mp4", "Did not expect extra."),
         ("interpolate model in.mp4 -o", "--output needs a value."),
