@@ -30,13 +30,13 @@ FAMILIES, USUAL, SIZE = ("p2p", "bmbc", "monkeynet", "videoae", "videoae4d"), 30
 
 def cases(frames: np.ndarray) -> dict:
     """For each family: the command's words, the HTTP files and fields, and the arrays and parameters."""
-    count, small, ends = len(frames), frames[:, 88:152, 128:192], [("points", "a.png"), ("points", "b.png")]
+    count, ends = len(frames), [("points", "a.png"), ("points", "b.png")]
     return {
         "p2p": (
             f"a.png b.png --frames {count}",
             ends,
             {"frames": count},
-            {"points": small[[0, -1]]},
+            {"points": frames[[0, -1]]},
             {"frames": count},
         ),
         "bmbc": ("in.mp4", [("input", "in.mp4")], {}, {"frames": frames}, {}),
