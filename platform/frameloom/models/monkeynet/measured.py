@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..layers.alignment import pad_edges
 from ..layers.warp import centres, resize, resize_motion, vector, warp
 from .keypoints import Keypoints
 
@@ -45,7 +46,7 @@ def working_size(height: int, width: int) -> tuple[int, int]:
 def blur(maps: Tensor, sigma: float) -> Tensor:
     reach, channels = math.ceil(2 * sigma), maps.shape[1]
     taps = (torch.arange(-reach, reach + 1, device=maps.device).square() / (-2 * sigma**2)).softmax(0)
-    maps = F.pad(maps, (reach,) * 4, mode="replicate").contiguous(memory_format=torch.channels_last)
+    maps = pad_edges(maps, reach).contiguous(memory_format=torch.channels_last)
     maps = F.conv2d(maps, taps.expand(channels, 1, 1, -1), groups=channels)
     return F.conv2d(maps, taps[:, None].expand(channels, 1, -1, 1), groups=channels)
 
@@ -64,7 +65,7 @@ def alignment(still: Tensor, first: Tensor, still_points: Keypoints, first_point
         height, width = size = [round(length * side / _side(still)) for length in still.shape[2:]]
         moving, fixed = (_edges(resize(picture, size, antialias=True)) for picture in (first, still))
         motion = resize_motion(motion, size)
-        shifted = F.pad(warp(moving, motion), (reach,) * 4, mode="replicate").unfold(2, height, 1).unfold(3, width, 1)
+        shifted = pad_edges(warp(moving, motion), reach).unfold(2, height, 1).unfold(3, width, 1)
         costs = (shifted.flatten(2, 3) - fixed[:, :, None]).square().sum(1)
         costs = blur(costs / (costs + 1), sigma)
         steps = torch.einsum("nkhw,kc->nchw", (costs / -0.01).softmax(1), _offsets(reach, reach, device))

@@ -7,9 +7,9 @@ is bilateral: it belongs to the pixels of the picture halfway, and both ends are
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..layers.alignment import blur, central_differences, pad_edges, shifted
 from ..layers.warp import grid_sample, pixel_grid, resize, vector
 
 MOST_PIXELS = 224 * 168
@@ -54,17 +54,10 @@ def optical_flow(start: Tensor, end: Tensor) -> Tensor:
     return flow * (unlike < (1 - LEAST_LIKENESS) * (detail + 2e-5))
 
 
-def blur(maps: Tensor) -> Tensor:
-    """By [1 2 1] / 4 along both axes."""
-    padded = F.pad(maps, (1, 1, 1, 1), mode="replicate")
-    rows = (padded[..., 2:, :] + padded[..., :-2, :]).add_(padded[..., 1:-1, :], alpha=2)
-    return (rows[..., 2:] + rows[..., :-2]).add_(rows[..., 1:-1], alpha=2).div_(16)
-
-
 def _improved(flow: Tensor, early: Tensor, late: Tensor) -> Tensor:
     """Linearises the colour term about `flow` (in pixels), reweights both terms, and makes a few Jacobi sweeps."""
-    right, left, below, above = _neighbours(early + late)
-    dx, dy, dt = (right - left) / 4, (below - above) / 4, late - early
+    dx, dy = (difference / 4 for difference in central_differences(early + late))
+    dt = late - early
     weight = (dt.square().sum(1, keepdim=True) + 1e-4).rsqrt()
     products = [(a * b).sum(1) for a, b in ((dx, dx), (dy, dy), (dx, dy), (dx, dt), (dy, dt))]
     squares, cross, errors = blur(torch.stack(products, 1) * weight).split([2, 1, 2], 1)
@@ -83,5 +76,5 @@ def _improved(flow: Tensor, early: Tensor, late: Tensor) -> Tensor:
 
 def _neighbours(maps: Tensor) -> list[Tensor]:
     """To the right, left, below and above."""
-    padded = F.pad(maps, (1, 1, 1, 1), mode="replicate")
-    return [padded[..., 1:-1, 2:], padded[..., 1:-1, :-2], padded[..., 2:, 1:-1], padded[..., :-2, 1:-1]]
+    padded = pad_edges(maps, 1)
+    return [shifted(padded, 1, y, x) for y, x in ((0, 1), (0, -1), (1, 0), (-1, 0))]

@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..layers.alignment import blur
 from ..layers.warp import pixel_grid, resize, sample_views
 from ..tensors import full_precision, zero_init
 from .codec import FrameDecoder, FrameEncoder
 from .config import SIZE
-from .flow import blur, optical_flow
+from .flow import optical_flow
 
 FLOW_UNIT = 0.25 * (SIZE - 1) / SIZE  # about 8 of the network's pixels
 LONGEST_DETOUR = 1.5
