@@ -1,5 +1,6 @@
 """A video on its way through a model's task. It is the same to the task whether it came from a file or from arrays."""
 
+import math
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from fractions import Fraction
@@ -88,6 +89,10 @@ class Footage:
     def at_rate(self, rate: Fraction | None) -> Iterator[np.ndarray]:
         """uint8 H×W×3 pictures, resampled to a constant rate. Without a rate, or a clock, every picture comes once."""
         return alike(self._pictures)
+
+    def length_at(self, rate: Fraction) -> int | None:
+        """About how many pictures `at_rate` gives."""
+        return math.ceil(self.length * rate / self.rate) if self.length and self.has_clock else self.length
 
     def assume(self, rate: Fraction) -> None:
         """The rate of a video that has no clock."""

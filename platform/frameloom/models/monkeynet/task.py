@@ -67,4 +67,5 @@ class Animate(SizedTask):
         if driver is None or self.image_to_video:
             return Result(animate(model, still, None, self), self.fps or ASSUMED_RATE, length=self.frames)
         rate = self.fps or driver.rate  # so that a driver with a variable rate keeps its timing
-        return Result(animate(model, still, driver.at_rate(rate), self), rate, driver, length=self.frames)
+        length = min(filter(None, [self.frames, driver.length_at(rate)]), default=None)
+        return Result(animate(model, still, driver.at_rate(rate), self), rate, driver, length=length)

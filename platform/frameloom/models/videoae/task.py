@@ -1,7 +1,6 @@
 """`frameloom view`, for the static and the moving model."""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -100,8 +99,7 @@ class View(SizedTask):
             made = model.steadied(frames, self.smooth, read(video) if video.can_reread else None)
         else:
             made = _followed(model, first, read(follow) if follow else frames)
-        length = math.ceil(driver.length * rate / driver.rate) if driver.length and driver.has_clock else driver.length
-        return Result(self._sized(made, model), rate, driver, length=length, cameras=trajectory)
+        return Result(self._sized(made, model), rate, driver, length=driver.length_at(rate), cameras=trajectory)
 
     def _read(self, footage: "Footage", rate: Fraction | None, *, is_plain: bool) -> Iterator["Frame"]:
         """With their own times and planes, or, where they must be changed, as RGB at a constant rate."""
