@@ -300,3 +300,11 @@ def test_it_starts_no_ray(models, tmp_path):
     command = [sys.executable, "-c", code, "interpolate", models / "small", source, "-o", tmp_path / "out.gif"]
     subprocess.run(command, check=True, timeout=120)
     assert len(decode(tmp_path / "out.gif")) == 4
+
+
+def test_without_a_model_the_builtin_one_is_used(cli, tmp_path):
+    frames = pan(5, 64, 96)
+    write_clip(f"{tmp_path}/in/", frames[::2], 25)
+    assert cli.json("interpolate", tmp_path / "in", "-o", tmp_path / "out.npy")["new_frames"] == 2
+    errors = np.abs(np.stack([np.load(tmp_path / "out.npy")[1], frames[:3:2].mean(0)]) - frames[1])
+    assert errors[0].mean() < 0.3 * errors[1].mean()

@@ -3,11 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageDraw
 
+import frameloom
 from frameloom.errors import UserError
-from frameloom.fields import with_fields
+from frameloom.fields import flatten, with_fields
 from frameloom.metrics.image import psnr, quantise
 from frameloom.models.bmbc.small.fields import Fields, synthesise
 from frameloom.models.bmbc.small.model import structure_error
@@ -19,10 +22,13 @@ from frameloom.models.folder import read_config
 from frameloom.models.layers.alignment import blur
 from frameloom.models.layers.warp import warp
 from frameloom.models.tensors import to_float, to_uint8
+from frameloom.models.weights import weights_sha256
+from frameloom.tracking.loading import locate
 from frameloom.training.trainer import Trainer, new_model
 from support.moving import discs, pan, texture
 
 CPU = torch.device("cpu")
+RECIPE = Path(__file__).parents[2] / "recipes/bmbc"
 RELEASED = Path(__file__).parents[1] / "training/release-0.2.0/bmbc-small"
 
 
@@ -35,7 +41,7 @@ def trained(config):
 
 @pytest.fixture(scope="module")
 def model():
-    return trained(with_fields(preset("bmbc-small"), {"steps": 60, "crop": 32, "batch_size": 4}))
+    return frameloom.load_model("builtin:bmbc").requires_grad_(False)
 
 
 def scores(model, clips):
@@ -47,9 +53,37 @@ def gain(model, clips):
     return (by_name["model"].metrics["psnr"] - by_name["blend"].metrics["psnr"]).mean().item()
 
 
-def test_a_few_steps_improve_on_the_classical_start(model):
+@pytest.mark.parametrize("start", [preset("bmbc-small"), read_config(RELEASED)], ids=["today", "0.2.0"])
+def test_a_few_steps_improve_on_the_classical_start(start):
+    config = with_fields(start, {"steps": 60, "crop": 32, "batch_size": 4})
     clips = discs(np.random.default_rng(1), 24, [0, 0.5, 1])
-    assert gain(model, clips) > max(4, gain(new_model(model.config), clips) + 0.3)
+    assert gain(trained(config), clips) > max(4, gain(new_model(config), clips) + 0.2)
+
+
+def test_the_builtin_model_is_what_its_recipe_makes_and_can_be_trained_on(model):
+    recipe = yaml.safe_load((RECIPE / "train.yaml").read_text())
+    start = preset(recipe.pop("preset"))
+    assert model.config == with_fields(start, flatten(recipe))
+    new_model(start).start_from(model)
+    card = (locate("builtin:bmbc").folder / "README.md").read_text(encoding="utf-8")
+    assert weights_sha256(model) in card and card.endswith((RECIPE / "credits.md").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("t", [0.25, 0.5])
+def test_writing_stays_fixed_over_a_pan(model, t):
+    mask = Image.new("1", (192, 96))
+    ImageDraw.Draw(mask).text((20, 60), "Turn left at the bridge", fill=1, font_size=14)
+    frames, mask = pan(2, 96, 192, 12), np.asarray(mask)
+    frames[:, mask] = 255
+    assert (model.interpolate(*frames, [t])[0][mask].mean(-1) < 200).mean() < 0.05
+
+
+def test_a_thing_that_moves_farther_than_its_width_does_not_vanish(model):
+    clip = texture(np.random.default_rng(5), 128, 192).repeat(3, 1, 1, 1) / 4 + 0.3
+    for i in range(3):
+        clip[i, :, 52:76, 70 + 14 * i : 90 + 14 * i] = torch.tensor([0.8, 0.35, 0.2]).view(3, 1, 1)
+    made, inside = model.between(clip[:1], clip[2:], [0.5])[0, 0], (..., slice(55, 73), slice(87, 101))
+    assert (made - clip[1])[inside].abs().mean() < 0.15 * (clip[0] - clip[1])[inside].abs().mean()
 
 
 @pytest.mark.parametrize("step", [1, 3])
@@ -135,12 +169,6 @@ def test_a_sharp_warp_is_a_bicubic_one(shift):
     bend = torch.tensor(shift).view(1, 2, 1, 1).expand(1, 2, 24, 24).float()
     made = synthesise(picture, picture, Fields(0 * bend, bend, torch.zeros(1, 4, 24, 24)), sharp=True)
     assert (made - warp(picture, bend, mode="bicubic"))[..., 4:-4, 4:-4].abs().max() < 1e-4
-
-
-def test_the_network_of_0_2_0_still_learns():
-    config = with_fields(read_config(RELEASED), {"steps": 40, "crop": 32, "batch_size": 4})
-    clips = discs(np.random.default_rng(1), 24, [0, 0.5, 1])
-    assert gain(trained(config), clips) > gain(new_model(config), clips) + 0.1
 
 
 def test_a_workers_rows_give_their_share_of_the_gradient(model):

@@ -22,6 +22,7 @@ class Interpolate(Task):
     """
 
     command = "interpolate"
+    default_model = "builtin:bmbc"
     inputs = (Input("input", "video", "A video, or a folder of frames.", array="frames"),)
 
     factor: Annotated[int, Field(ge=1, le=MAX_RATE)] | None = None

@@ -27,13 +27,15 @@ class Fields:
     pixels that are equal in both frames stay as they are."""
 
     def at(self, t: float) -> "Fields":
-        """Carried along their own paths, from the middle to time `t`."""
+        """Carried along their own paths, from the middle to time `t`. What is fixed stays."""
         if t == 0.5:
             return self
         motion = self.motion
         for _ in range(2):  # towards the path that crosses each pixel at t
             motion = warp(self.motion, motion, 1 - 2 * t)
-        return Fields(motion, warp(self.bend, motion, 1 - 2 * t), warp(self.controls, motion, 1 - 2 * t))
+        carried, fixed = self.controls.split([3, 1], dim=1)
+        controls = torch.cat([warp(carried, motion, 1 - 2 * t), fixed], dim=1)
+        return Fields(motion, warp(self.bend, motion, 1 - 2 * t), controls)
 
 
 def synthesise(first: Tensor, last: Tensor, fields: Fields, t: float = 0.5, *, sharp: bool) -> Tensor:

@@ -18,9 +18,10 @@ from .network import LevelNetwork
 from .rules import Neighbour, equally_exposed, guarded, in_sequence
 from .scenes import layered_scenes
 
-MOTION_PIXELS = {"grey": 180_000, "colour": 120_000}
-"""The motion of a larger picture is estimated at this size, or at more beyond `LARGE_PICTURE`."""
-LARGE_PICTURE = 1_440_000
+MOTION_SIZE = {"grey": (180_000, 1 / 8), "colour": (85_000, 1 / 12)}
+"""The motion of a larger picture is estimated at this many pixels, or at this share of its own if that is more."""
+SMALL_PICTURE = 115_000
+"""Up to this many pixels, shrinking would blur the finest level for little gain in time."""
 COARSEST_SIDE = 12
 FINEST_RADIUS = 1
 """Of the search at the finest level, where a search in colour costs most and finds least."""
@@ -43,8 +44,8 @@ class SmallPair:
 
 def pyramid(luma: Tensor, chroma: Tensor | None) -> list[Level]:
     """Coarsest first. `chroma` may have any size."""
-    pixels, most = math.prod(luma.shape[-2:]), MOTION_PIXELS["grey" if chroma is None else "colour"]
-    scale = math.sqrt(min(1, most / min(pixels, LARGE_PICTURE)))
+    pixels, (most, share) = math.prod(luma.shape[-2:]), MOTION_SIZE["grey" if chroma is None else "colour"]
+    scale = 1.0 if pixels <= SMALL_PICTURE else math.sqrt(min(1, max(most / pixels, share)))
     height, width = (side * scale for side in luma.shape[-2:])
     levels: list[Level] = []
     while not levels or min(height, width) >= COARSEST_SIDE:

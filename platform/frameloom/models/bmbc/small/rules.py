@@ -49,8 +49,11 @@ def equally_exposed(first: list[Level], last: list[Level]) -> tuple[list[tuple[L
 
 def guarded(fields: Fields, first: Level, last: Level, fades: Tensor) -> Fields:
     """Exactly a plain blend, unless the motion explains most of the change in the whole picture or in a region."""
-    a, b = first.outline[:, :1], last.outline[:, :1]
-    change, left = (blur(d).square_() for d in (a - b, warp(a, fields.motion, -1) - warp(b, fields.motion)))
+    a, b = first.outline[:, :-1], last.outline[:, :-1]
+    differences = a - b, warp(a, fields.motion, -1) - warp(b, fields.motion)
+    change, left = (blur(difference).square_().sum(1, keepdim=True) for difference in differences)
+    if first.in_colour:  # this network can tell where one end of a path is hidden, and there they need not agree
+        left *= 1 - (fields.controls[:, :1] / 2).tanh().square_()
     regions = [-(-side // REGION) for side in a.shape[-2:]]
     change, left = (resize(energy, regions, antialias=True) for energy in (change, left))
     overall = _mean(change) + ROUNDING**2

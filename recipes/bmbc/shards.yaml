@@ -1,0 +1,7 @@
+# Which clips builtin:bmbc is trained on, and which are held out.
+size: native
+splits:
+  train:
+    names: [again, brother, eat, hungry, learn, milk, "no", sorry, student, "yes", one-by-one-person-detection, bigbuckbunny]
+  val: {names: [book, sister]}
+  test: {names: [help, please, want]}
