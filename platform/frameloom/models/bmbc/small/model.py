@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...contract import Draws, Losses
+from ...layers.alignment import halve
 from ...layers.warp import resize, resize_motion
 from ...tensors import full_precision
 from ..config import SmallConfig
@@ -57,10 +58,14 @@ def pyramid(luma: Tensor, chroma: Tensor | None) -> list[Level]:
     return levels
 
 
-def to_yuv(rgb: Tensor) -> tuple[Tensor, Tensor]:
-    """Luma, and chroma that is zero for grey."""
-    luma = (0.299 * rgb[:, :1]).add_(rgb[:, 1:2], alpha=0.587).add_(rgb[:, 2:], alpha=0.114)
-    return luma, torch.cat([(rgb[:, 2:] - luma).mul_(0.564), (rgb[:, :1] - luma).mul_(0.713)], dim=1)
+def luma_of(rgb: Tensor) -> Tensor:
+    return (0.299 * rgb[:, :1]).add_(rgb[:, 1:2], alpha=0.587).add_(rgb[:, 2:], alpha=0.114)
+
+
+def chroma_of(rgb: Tensor) -> Tensor:
+    """Centred on zero."""
+    luma = luma_of(rgb)
+    return torch.cat([(rgb[:, 2:] - luma).mul_(0.564), (rgb[:, :1] - luma).mul_(0.713)], dim=1)
 
 
 def _batched(pyramids: list[list[Level]]) -> list[Level]:
@@ -80,8 +85,13 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
 
     def encode_frame(self, planes: Planes) -> SmallFrame:
         planes = tuple(plane.contiguous() for plane in planes)
-        luma, chroma = to_yuv(planes[0]) if len(planes) == 1 else (planes[0], planes[1] - 0.5)
-        return SmallFrame(planes, pyramid(luma, chroma if self._in_colour else None))
+        luma, chroma = luma_of(planes[0]) if len(planes) == 1 else planes[0], None
+        if self._in_colour and len(planes) == 1:
+            is_large = min(luma.shape[-2:]) ** 2 > 4 * SMALL_PICTURE  # its chroma will be shrunk far more than this
+            chroma = chroma_of(halve(planes[0]) if is_large else planes[0])
+        elif self._in_colour:
+            chroma = planes[1] - 0.5
+        return SmallFrame(planes, pyramid(luma, chroma))
 
     def estimate_motion(self, first: SmallFrame, last: SmallFrame) -> SmallPair:
         return self.estimate_motions([(first, last)])[0]
@@ -172,7 +182,8 @@ def structure_error(made: Tensor, truth: Tensor) -> Tensor:
 
 def _recoloured(clips: Tensor, draws: Draws) -> Tensor:
     """B×3×3×H×W in YUV, with a random contrast, hue and saturation, so that a few videos stand for many."""
-    luma, chroma = (part.unflatten(0, (-1, 3)) for part in to_yuv(clips.flatten(0, 1).contiguous()))
+    rgb = clips.flatten(0, 1).contiguous()
+    luma, chroma = (part.unflatten(0, (-1, 3)) for part in (luma_of(rgb), chroma_of(rgb)))
     contrast, hue, saturation = draws.uniform(3, 1, 1, 1).split(1, dim=1)
     angle, (u, v) = math.pi * (2 * hue - 1) ** 3, (1.3 * saturation.sqrt() * chroma).split(1, dim=2)
     luma = 0.5 + (luma - 0.5) * (0.6 + 0.6 * contrast)
