@@ -14,21 +14,24 @@ from typing import TYPE_CHECKING, Any
 from ..config import home, storage_root
 from ..errors import UserError
 from ..models.spec import TrainConfig
-from .common import Json, emit, parse
+from .common import Json, emit, parse, prepare_torch
 from .evaluate import write_report
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
+    from ..evaluation.page import Film
     from ..evaluation.report import Evaluation
 
 log = logging.getLogger(__name__)
 DEFAULT_PRESET = "p2p-small"
 STEPS = {DEFAULT_PRESET: 1000, "bmbc-small": 600}
+SAMPLE_START = 7.5
+"""Seconds into the first sample clip, where someone walks past a bicycle."""
 
 
 @dataclass(frozen=True)
 class DemoArguments:
-    """Shard some footage, train a generator and a frame interpolator briefly, and write a report on them."""
+    """Show a shot slowed down and stabilised, then briefly train a generator and an interpolator, and score them."""
 
     videos: str | None = None
     """Your own footage: a folder, file or bucket. By default, moving digits and the three clips of the `demo` extra."""
@@ -41,6 +44,10 @@ def main(argv: list[str]) -> None:
     arguments = parse(DemoArguments, argv, "demo")
     if arguments.steps is not None and arguments.steps < 1:
         raise UserError("--steps must be at least 1.")
+    report = home() / "demo" / "report.html"
+    if films := _preview(arguments.videos):
+        write_report(str(report), [], films)
+        log.info("Slow motion and stabilising are ready to watch, while two models train: %s", report.as_uri())
     from ..cluster.runtime import connect
     from ..tracking.connection import is_embedded, shown_uri, tracking_uri
 
@@ -52,7 +59,7 @@ def main(argv: list[str]) -> None:
     with connect():
         uris = [_train(preset, dataset, arguments) for preset, dataset in datasets.items()]
     evaluations = [_evaluate(uri, dataset) for uri, dataset in zip(uris, datasets.values(), strict=True)]
-    write_report(str(report := home() / "demo" / "report.html"), evaluations)
+    write_report(str(report), evaluations, films)
 
     mlflow = Path(sys.executable).with_name("mlflow")
     opener = shlex.join([str(mlflow), "ui", "--backend-store-uri", tracking_uri()])
@@ -71,6 +78,22 @@ def default_run() -> list[str]:
     arguments = [DEFAULT_PRESET, "--data", _digits().url, "--name", "demo-p2p", "--steps", str(STEPS[DEFAULT_PRESET])]
     log.info("No arguments, so this trains the demo preset on the demo data: frameloom train %s", shlex.join(arguments))
     return arguments
+
+
+def _preview(videos: str | None) -> list["Film"]:
+    from ..datasets.excerpt import first_excerpt
+    from ..datasets.synthetic.demo import sample_clips
+
+    shot = first_excerpt(videos) if videos else first_excerpt(str(sample_clips()[0]), SAMPLE_START)
+    if shot is None:
+        log.warning("Found no shot to slow down and stabilise, so the demo goes on to training.")
+        return []
+    log.info("Slowing down and stabilising a shot from %s.", shot.source)
+    from ..inference.preview import preview
+    from ..tracking.loading import load
+
+    prepare_torch()
+    return preview(shot, load)
 
 
 def _digits() -> "Dataset":

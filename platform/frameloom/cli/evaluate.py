@@ -13,6 +13,7 @@ from ..errors import UserError
 from .common import Json, emit, parse, prepare_torch, table
 
 if TYPE_CHECKING:
+    from ..evaluation.page import Film
     from ..evaluation.report import Evaluation, Report
 
 log = logging.getLogger(__name__)
@@ -109,12 +110,12 @@ def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
         ]
 
 
-def write_report(path: str, evaluations: Sequence["Evaluation"]) -> None:
+def write_report(path: str, evaluations: Sequence["Evaluation"], films: Sequence["Film"] = ()) -> None:
     from ..evaluation.page import render
     from ..media.outputs import staged
     from ..storage.files import as_user_error
 
-    page = render(evaluations)
+    page = render(evaluations, films)
     with as_user_error(path), staged(path) as partial:
         partial.write_text(page, encoding="utf-8")
     if registered := [one.uri for one in evaluations if one.uri.startswith("models:")]:

@@ -20,7 +20,7 @@ COMMANDS = {
     "serve": "Answer HTTP requests with a model: files in, video out",
     "doctor": "Check every node's versions, GPUs, storage and MLflow",
     "bench": "Measure how many CPU cores a trainer needs to keep it fed",
-    "demo": "Shard, train and show results, on sample footage or your own",
+    "demo": "Interpolate, stabilise and train, on sample footage or your own",
 }
 SHARED_MODULES = {"presets": "presets", "bench": "presets"} | dict.fromkeys(("models", "promote", "export"), "registry")
 """These commands are functions of their own name. Every other is `main` in a module of its name."""

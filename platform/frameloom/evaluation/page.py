@@ -28,7 +28,22 @@ _HEAT = colormaps["inferno"](np.arange(256).clip(0, FULL_ERROR) / FULL_ERROR, by
 COLOURS = ("#2457d6", "#d9640a", "#12875a", "#a33bb8", "#c2273d", "#0e8ea3", "#7a6a14", "#666c78")
 
 
-def render(evaluations: Sequence[Evaluation]) -> str:
+@dataclass(frozen=True)
+class Film:
+    """An input and a result, side by side in one video."""
+
+    title: str
+    source: str
+    command: str
+    labels: tuple[str, str]
+    mp4: bytes
+
+    @property
+    def url(self) -> str:
+        return "data:video/mp4;base64," + base64.b64encode(self.mp4).decode()
+
+
+def render(evaluations: Sequence[Evaluation], films: Sequence[Film] = ()) -> str:
     template = jinja2.Template(
         Path(__file__).with_name("report.html").read_text(encoding="utf-8"),
         autoescape=True,
@@ -38,6 +53,7 @@ def render(evaluations: Sequence[Evaluation]) -> str:
     )
     return template.render(
         evaluations=evaluations,
+        films=films,
         comparisons=compare(evaluations),
         warnings=[overlap_warning(e.uri, e.overlap, e.protocols[0].held_out.split) for e in evaluations if e.overlap],
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom",
