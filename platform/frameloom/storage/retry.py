@@ -45,7 +45,7 @@ def retrying(seconds: float | None = None) -> Iterator[None]:
 class Backoff:
     """The pauses between the attempts at one request, for up to `seconds`."""
 
-    # By server, so that many requests that wait at once give one notice.
+    # Shared, so that many requests that wait at once give each notice once.
     _noticed_at: ClassVar[dict[str, float]] = {}
     _down: ClassVar[set[str]] = set()
 
@@ -57,8 +57,8 @@ class Backoff:
         """In seconds. Raises `error` once the time is up."""
         if (now := time.monotonic()) >= self._until:
             raise error
-        if now > self._noticed_at.get(self._server, -math.inf) + SECONDS_BETWEEN_NOTICES:
-            self._noticed_at[self._server] = now
+        if now > self._noticed_at.get(notice, -math.inf) + SECONDS_BETWEEN_NOTICES:
+            self._noticed_at[notice] = now
             self._down.add(self._server)
             log.warning("%s Waiting for it, for up to %g s.", notice, self._seconds)
         self._pause = min(4, 2 * self._pause)
