@@ -1,12 +1,15 @@
 """What users stored with format 1 must open in every later version. Never regenerate these files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from frameloom.cli import demo
+from frameloom.datasets.synthetic import write_arrays
 from frameloom.fields import fields_of, with_fields
 from frameloom.models.catalog import preset
 from frameloom.models.contract import fit_picture
@@ -14,7 +17,7 @@ from frameloom.models.monkeynet.keypoints import Transfer
 from frameloom.models.task import Size
 from frameloom.models.tensors import to_uint8
 from frameloom.models.weights import read_model
-from frameloom.runs.request import RunRequest
+from frameloom.runs.request import RunRequest, check_run
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.trainer import Trainer, new_model, section
 from support.calls import stored_call
@@ -75,6 +78,17 @@ def test_what_began_with_a_preset_of_0_2_0_is_resumed_by_the_same_command(tmp_pa
     if config.needs_base:
         config = with_fields(config, {"base.turns": False})  # as --init-from gives it, for a base of 0.2.0
     request.refuse_changes(stored, {"family": config.family, **fields_of(config)})
+
+
+@pytest.mark.parametrize(("name", "steps"), [("p2p-small", 1000), ("bmbc-small", 600)])
+def test_the_demo_goes_on_where_that_of_0_2_0_has_run(tmp_path, monkeypatch, name, steps):
+    monkeypatch.setenv("FRAMELOOM_STORAGE", str(tmp_path))
+    clips = {"clip": np.zeros((20, 64, 64, 3), np.uint8)}
+    dataset, family = write_arrays(tmp_path / "data", clips, splits={"clip": "train"}), preset(name).family
+    shutil.copytree(STORED / "checkpoints", folder := tmp_path / f"runs/demo-{family}")
+    stored = {"family": family, "dataset": dataset.version, "init_from": None, **PRESETS[name], "steps": steps}
+    (folder / "record.json").write_text(json.dumps({"format": 1, "settings": stored, "dataset_url": dataset.url}))
+    assert check_run(demo.run_request(name, dataset, demo.DemoArguments()), dataset)[2] == 20
 
 
 def test_a_stored_checkpoint_restores():

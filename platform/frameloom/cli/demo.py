@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
     from ..evaluation.page import Film
     from ..evaluation.report import Evaluation
+    from ..runs.request import RunRequest
 
 log = logging.getLogger(__name__)
 DEFAULT_PRESET = "p2p-small"
@@ -49,6 +50,7 @@ def main(argv: list[str]) -> None:
         write_report(str(report), [], films)
         log.info("Slow motion and stabilising are ready to watch, while two models train: %s", report.as_uri())
     from ..cluster.runtime import connect
+    from ..cluster.train import train
     from ..tracking.connection import is_embedded, shown_uri, tracking_uri
 
     if arguments.videos:
@@ -57,7 +59,7 @@ def main(argv: list[str]) -> None:
     else:
         datasets = {DEFAULT_PRESET: _digits(), "bmbc-small": _sample_clips()}
     with connect():
-        uris = [_train(preset, dataset, arguments) for preset, dataset in datasets.items()]
+        uris = [train(run_request(preset, dataset, arguments)).model for preset, dataset in datasets.items()]
     evaluations = [_evaluate(uri, dataset) for uri, dataset in zip(uris, datasets.values(), strict=True)]
     write_report(str(report), evaluations, films)
 
@@ -128,8 +130,7 @@ def _has_clips(dataset: "Dataset", config: TrainConfig, split: str) -> bool:
     return True
 
 
-def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
-    from ..cluster.train import train
+def run_request(preset: str, dataset: "Dataset", arguments: DemoArguments) -> "RunRequest":
     from ..fields import with_fields
     from ..models import catalog
     from ..runs.request import RunRequest
@@ -139,7 +140,7 @@ def _train(preset: str, dataset: "Dataset", arguments: DemoArguments) -> str:
     name = "-".join(
         map(str, filter(None, ("demo", config.family, arguments.videos and dataset.version[:6], arguments.steps)))
     )
-    return train(RunRequest(preset, config, dataset.pinned, name)).model
+    return RunRequest(preset, config, dataset.pinned, name).as_begun()
 
 
 def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
