@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +24,14 @@ from frameloom.models.layers.alignment import blur
 from frameloom.models.layers.warp import warp
 from frameloom.models.tensors import to_float, to_uint8
 from frameloom.models.weights import weights_sha256
+from frameloom.tracking.card import model_card
 from frameloom.tracking.loading import locate
 from frameloom.training.trainer import Trainer, new_model
 from support.moving import discs, pan, texture
 
 CPU = torch.device("cpu")
 RECIPE = Path(__file__).parents[2] / "recipes/bmbc"
+SHIPPED = locate("builtin:bmbc").folder
 RELEASED = Path(__file__).parents[1] / "training/release-0.2.0/bmbc-small"
 
 
@@ -65,8 +68,11 @@ def test_the_builtin_model_is_what_its_recipe_makes_and_can_be_trained_on(model)
     start = preset(recipe.pop("preset"))
     assert model.config == with_fields(start, flatten(recipe))
     new_model(start).start_from(model)
-    card = (locate("builtin:bmbc").folder / "README.md").read_text(encoding="utf-8")
-    assert weights_sha256(model) in card and card.endswith((RECIPE / "credits.md").read_text(encoding="utf-8"))
+    card, lineage, credits = (
+        path.read_text(encoding="utf-8")
+        for path in (SHIPPED / "README.md", SHIPPED / "lineage.json", RECIPE / "credits.md")
+    )
+    assert weights_sha256(model) in card and card == model_card("bmbc", model, json.loads(lineage)) + credits
 
 
 @pytest.mark.parametrize("t", [0.25, 0.5])
