@@ -116,7 +116,7 @@ def test_matroska_keeps_everything(cli, film, model, tmp_path, caplog):
 
 def test_mp4_keeps_what_it_holds_and_names_the_rest(film, tmp_path, caplog):
     out = carried(film, tmp_path / "out.mp4")
-    assert "(font.ttf); tags (IMDB). An .mkv holds more." in caplog.text
+    assert "(font.ttf); tags (IMDB). An .mkv may hold more." in caplog.text
     assert [name for name, *_ in streams(out)] == ["flac", "aac", "mov_text", "mov_text"]
     assert [rest for _, *rest in streams(out)] == [rest for _, *rest in streams(film)]
     texts = [(0, 0.2, "Grüße, all"), (0.2, 0.4, "Grüße, all\nBoth"), (0.4, 0.6, "Both"), (0.8, 1, "Too long")]

@@ -23,7 +23,7 @@ from .subtitles import TICK, subtitle_track
 
 log = logging.getLogger(__name__)
 STALE_TAG = re.compile(
-    r"encoder|(major|compatible)_brands?|minor_version|handler_name|vendor_id|timecode|rotate|alpha_mode|itunsmpb"
+    r"encoder|software|(major|compatible)_brands?|minor_version|handler_name|vendor_id|timecode|rotate|alpha_mode|itunsmpb"
     r"|(bps|duration|number_of_\w+|_statistics_\w+)(-\w+)?",
     re.IGNORECASE,
 )
@@ -79,7 +79,7 @@ class Tracks(ExitStack):
                 lost.append(f"tags ({', '.join(unknown)})")
             self._output.metadata.update(tags)
             if lost:
-                advice = " An .mkv holds more." if self._is_mp4 else ""
+                advice = " An .mkv may hold more." if self._is_mp4 else ""
                 log.warning("Left out of %s: %s.%s", original.path, "; ".join(lost), advice)
             self.push(opened.pop_all())
         return self

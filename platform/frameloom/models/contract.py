@@ -96,7 +96,10 @@ class VideoModel(nn.Module, ABC):
         """Take over a trained model's weights, in place of `prepare` (`--init-from`)."""
         shapes = [{name: value.shape for name, value in model.state_dict().items()} for model in (self, other)]
         if shapes[0] != shapes[1]:
-            raise UserError(f"--init-from names a {other.config.family} model whose network differs from this one.")
+            raise UserError(
+                f"--init-from names a {other.config.family} model whose network differs from this one. "
+                "Give the --model settings that it has; `frameloom models MODEL --json` lists them."
+            )
         self.load_state_dict(other.state_dict())
 
     def compilable(self) -> Iterator[nn.Module]:
