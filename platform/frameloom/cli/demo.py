@@ -91,8 +91,8 @@ def _preview(videos: str | None) -> list["Film"]:
         log.warning("Found no shot to slow down and stabilise, so the demo goes on to training.")
         return []
     log.info("Slowing down and stabilising a shot from %s.", shot.source)
-    from ..inference.preview import preview
     from ..tracking.loading import load
+    from .preview import preview
 
     prepare_torch()
     return preview(shot, load)
