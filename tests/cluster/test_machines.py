@@ -32,6 +32,7 @@ print(torch.distributed.get_backend())
 """
 
 
+@pytest.mark.slow
 def test_an_apple_laptop_with_four_cores_trains_on_its_cpu_without_a_warning(squares, tmp_path):
     words = f"train p2p-tiny --data {squares.url} --name mac --steps 2".split()
     log = run([sys.executable, "-c", APPLE_LAPTOP, *words], env=clean_environment(tmp_path)).stderr

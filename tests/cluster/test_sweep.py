@@ -94,6 +94,7 @@ def test_trials_on_several_workers_leave_no_reservation_when_pruned_or_killed(cl
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_and_keeps_its_finished_trials(squares, tmp_path):
     command = [*FRAMELOOM, "sweep", "p2p-tiny", "--data", squares.url, "--name", "s", "--trials", "6", "--steps", "40"]
     environment = clean_environment(tmp_path)

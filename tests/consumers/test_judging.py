@@ -33,6 +33,7 @@ from support.registered import register
 from .conftest import FAMILIES
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_numbers_as_one_process(shelf, cli):
     words = ["evaluate", "models:/p2p/1", "models:/videoae/1", "--data", "data", "--clips", "20", "--split", "train"]
     on_ray = run_json([*FRAMELOOM, *words, "--workers", "2"], env=clean_environment(shelf.home))

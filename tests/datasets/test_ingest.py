@@ -358,6 +358,7 @@ def test_from_a_bucket_to_a_bucket(videos, s3, tmp_path):
     assert shard(f"{s3}/0.mp4", tmp_path / "one").dataset.sources[0].source == "0.mp4"
 
 
+@pytest.mark.slow
 def test_ray_data_makes_the_same_dataset(videos, tmp_path):
     command = [sys.executable, "-m", "frameloom", "shard", videos, tmp_path / "ray", "--size", "32", "--json"]
     result = json.loads(subprocess.check_output(command, env=os.environ | {"RAY_ADDRESS": "local"}, timeout=240))

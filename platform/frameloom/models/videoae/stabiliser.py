@@ -61,7 +61,7 @@ def _moves(frames: Iterator[Frame], bars: Bars, smooth: int, workers: FrameWorke
     shape = bars.inside(_luma(first)).shape[1:]
     aspect, size = first.format.aspect(*shape), working_size(*shape)
     lumas = workers.map_ahead(_small_luma, ((frame, bars, size) for frame in chain([first], frames)))
-    matched = chain.from_iterable(workers.map_ahead(match_blocks, _overlapping(lumas, aspect)))
+    matched = chain.from_iterable(workers.map_ahead(match_blocks, ((run, aspect) for run in _overlapping(lumas))))
     for _, shot in groupby(_by_shot(matched), itemgetter(0)):
         yield from corrections(_steps(shot, BackgroundTracker(*size), workers), smooth, aspect)
 
@@ -110,10 +110,10 @@ def _small_luma(frame: Frame, bars: Bars, size: tuple[int, int]) -> Tensor:
     return shrink(planes, size).mean(1, keepdim=True) / frame.format.peak
 
 
-def _overlapping(lumas: Iterator[Tensor], aspect: float) -> Iterator[tuple[Tensor, float]]:
+def _overlapping(lumas: Iterator[Tensor]) -> Iterator[list[Tensor]]:
     run = [next(lumas)]
     while len(run := [run[-1], *islice(lumas, FRAMES_AT_ONCE)]) > 1:
-        yield torch.cat(run), aspect
+        yield run
 
 
 def _by_shot(matched: Iterable[Matches]) -> Iterator[tuple[int, Matches | None]]:

@@ -43,8 +43,9 @@ def working_size(height: int, width: int) -> tuple[int, int]:
     return BLOCK * max(4, round(height * scale)), BLOCK * max(4, round(width * scale))
 
 
-def match_blocks(lumas: Tensor, aspect: float) -> list[Matches]:
-    """Where each block of N×1×h×w frames lay in the frame before. `aspect` is the picture's height over its width."""
+def match_blocks(run: list[Tensor], aspect: float) -> list[Matches]:
+    """Where each block of these 1×1×h×w lumas lay in the one before. `aspect` is the height over the width."""
+    lumas = torch.cat(run)
     maps, (height, width) = _local_contrast(lumas), lumas.shape[-2:]
     shift = _whole_shift(maps)
     around = [
