@@ -1,8 +1,9 @@
 """A video on its way through a model's task. It is the same to the task whether it came from a file or from arrays."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -116,6 +117,21 @@ def resized(picture: np.ndarray | Frame, size: tuple[int, int] | None, *, stretc
     assert size
     scale = Image.Image.resize if stretch else ImageOps.fit
     return np.asarray(scale(Image.fromarray(rgb), size, Image.Resampling.BICUBIC))
+
+
+def forked(frames: Iterable[Frame], *, pictures: bool = True) -> tuple[Iterator[Frame], Iterator[Frame]]:
+    """The frames twice. The second must lag, and without `pictures` it has only their times and formats.
+
+    `tee` would keep up to 57 frames that both have passed.
+    """
+    held = deque[Frame]()
+
+    def leading() -> Iterator[Frame]:
+        for frame in frames:
+            held.append(frame if pictures else replace(frame, picture=None))
+            yield frame
+
+    return leading(), iter(lambda: held.popleft() if held else None, None)
 
 
 def alike(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

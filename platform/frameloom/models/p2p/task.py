@@ -1,7 +1,6 @@
 """`frameloom generate`"""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
@@ -12,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from ..task import Input, Length, Rate, Result, Size, SizedTask
 
 if TYPE_CHECKING:
-    from ...clips.footage import Footage, Frame
+    from ...clips.footage import Footage
     from .model import P2P, Samples
 
 log = logging.getLogger(__name__)
@@ -108,14 +107,10 @@ class Generate(SizedTask):
         if self.size or self.samples > 1 or not model.settings.warps:  # the video's pixel format has the video's size
             result = self._result(model.again(islice(video.at_rate(video.rate), self._count), self))
             return replace(result, rate=video.rate, source=video)
-        blanks: list[Frame] = []
+        from ...clips.footage import forked
 
-        def noted() -> Iterator["Frame"]:
-            for frame in islice(video, self._count):
-                blanks.append(replace(frame, picture=None))
-                yield frame
-
-        result = self._result(samples := model.again(noted(), self))
+        given, blanks = forked(islice(video, self._count), pictures=False)
+        result = self._result(samples := model.again(given, self))
         frames = (
             replace(blank, picture=blank.format.from_rgb(step[0]))
             for blank, step in zip(blanks, samples.steps, strict=True)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...clips.footage import Frame
+from ...clips.footage import Frame, forked
 from ..layers.alignment import shrink
 from ..layers.warp import axis, sample
 from ..tensors import to_device, to_levels
@@ -49,7 +49,7 @@ def stabilised(frames: Iterator[Frame], smooth: int, again: Iterable[Frame] | No
     first = next(frames)
     frames, pixels = chain([first], frames), _luma(first)[0].size
     if again is None or (smooth + LOCKED_UP_TO + EASE) * pixels <= PIXELS_HELD:
-        frames, again = _forked(frames)
+        frames, again = forked(frames)
     with FrameWorkers(CPU) as workers:
         moves = ((move, bars) for bars, run in by_bars(frames) for move in _moves(run, bars, smooth, workers))
         yield from workers.map_ahead(_warped, ((frame, *move) for move, frame in zip(moves, again, strict=True)))
@@ -86,18 +86,6 @@ def windows(items: Iterable[T], before: int, after: int) -> Iterator[tuple[list[
         yield [*behind, *ahead], len(behind)
         behind.append(ahead.popleft())
         ahead.extend(islice(items, 1))
-
-
-def _forked(frames: Iterator[Frame]) -> tuple[Iterator[Frame], Iterator[Frame]]:
-    """The second must lag. `tee` would keep up to 57 frames that both have passed."""
-    held = deque[Frame]()
-
-    def leading() -> Iterator[Frame]:
-        for frame in frames:
-            held.append(frame)
-            yield frame
-
-    return leading(), iter(lambda: held.popleft() if held else None, None)
 
 
 def _luma(frame: Frame) -> np.ndarray:

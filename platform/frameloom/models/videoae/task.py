@@ -1,7 +1,6 @@
 """`frameloom view`, for the static and the moving model."""
 
 import logging
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -150,13 +149,8 @@ def evenly(like: "Frame", pictures: Iterable[Any], rate: Fraction) -> Iterator["
 
 def _followed(model: "Viewer", source: "Frame", driver: Iterator["Frame"]) -> Iterator["Frame"]:
     """Each new frame takes the time of the driver's."""
-    times: deque[tuple[Fraction, Fraction]] = deque()
+    from ...clips.footage import forked
 
-    def noted() -> Iterator["Frame"]:
-        for frame in driver:
-            times.append((frame.start, frame.end))
-            yield frame
-
-    for picture in model.following(source, noted()):
-        start, end = times.popleft()
-        yield replace(source, picture=picture, start=start, end=end)
+    driver, blanks = forked(driver, pictures=False)
+    for picture, blank in zip(model.following(source, driver), blanks, strict=False):
+        yield replace(source, picture=picture, start=blank.start, end=blank.end)
