@@ -74,7 +74,11 @@ def test_a_step_is_plain_adam_on_gradients_taken_at_the_same_weights():
         plain.zero_grad()
         losses.objectives["generator"].backward(inputs=list(plain.generator.parameters()), retain_graph=True)
         losses.objectives["critic"].backward(inputs=list(plain.critic.parameters()))
-        torch.nn.utils.clip_grad_norm_(plain.generator.parameters(), 0.5)
+        norms = {
+            "grad_norm/generator": torch.nn.utils.clip_grad_norm_(plain.generator.parameters(), 0.5),
+            "grad_norm/critic": torch.nn.utils.get_total_norm([p.grad for p in plain.critic.parameters()]),
+        }
+        torch.testing.assert_close(trainer.readings(), {"lr/generator": 0.01, "lr/critic": 0.02} | norms)
         generator.step()
         critic.step()
     for name in ("generator.0.weight", "critic.weight", "critic.bias"):

@@ -100,6 +100,9 @@ class Optimizer:
         self._means, self._squares = ([torch.zeros_like(p) for p in self.parameters] for _ in range(2))
         self._steps = [torch.zeros((), device=first.device) for _ in named]  # all equal, so one is saved
         self._plateau = PlateauScheduler(update.plateau, first) if update.plateau else None
+        self.lr: Tensor | float = 0.0
+        """The last step's."""
+        self._norm_before_clipping: Tensor | None = None
         prefixes = tuple(f"{part}." for part in update.muon)
         self._by_muon = [name.startswith(prefixes) and parameter.ndim > 1 for name, parameter in named.items()]
 
@@ -119,9 +122,12 @@ class Optimizer:
     def step(self, update: Update, step: int, steps: int, group: ProcessGroup) -> None:
         """`step` counts from the first of the stage's `steps`."""
         group.all_reduce(self._message)
+        self._norm_before_clipping = None
         if update.max_grad_norm is not None:
-            self._flat.mul_((update.max_grad_norm / (self._flat.norm() + 1e-6)).clamp(max=1))
-        lr = update.lr * update.schedule(step / steps) * (self._plateau.state["factor"] if self._plateau else 1)
+            self._norm_before_clipping = norm = self._flat.norm()
+            self._flat.mul_((update.max_grad_norm / (norm + 1e-6)).clamp(max=1))
+        factor = self._plateau.state["factor"] if self._plateau else 1
+        self.lr = lr = update.lr * update.schedule(step / steps) * factor
         lists = self.parameters, self.gradients, self._means, self._squares, self._steps
         for parameter, gradient, mean, _, count in compress(zip(*lists, strict=True), self._by_muon):
             count.add_(1)
@@ -146,6 +152,10 @@ class Optimizer:
         )
         if self._plateau:
             self._plateau.observe(self._loss, step)
+
+    def grad_norm(self) -> Tensor:
+        """The last step's, over the whole batch and before any clipping."""
+        return self._flat.norm() if self._norm_before_clipping is None else self._norm_before_clipping
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for name, value in self.state.items():
@@ -201,6 +211,7 @@ class Trainer:
         updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
         self.optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}
         self._entered: Stage | None = None
+        self._stepped: tuple[Update, ...] = ()
 
     def step(self, number: int, batch: np.ndarray | Tensor) -> dict[str, Tensor]:
         """Takes step `number` on this worker's rows. Returns the whole batch's loss terms, still on the device."""
@@ -219,10 +230,19 @@ class Trainer:
             self.optimizers[update.name].differentiate(objective, keep_graph=update is not stage.updates[0])
         for update in stage.updates:
             self.optimizers[update.name].step(update, number - steps.start, len(steps), self.group)
+        self._stepped = stage.updates
 
         terms = torch.stack([term.detach().float() for term in losses.terms.values()]) * weight
         self.group.all_reduce(terms)
         return dict(zip(losses.terms, terms, strict=True))
+
+    def readings(self) -> dict[str, Tensor | float]:
+        """The last step's `lr/UPDATE` and `grad_norm/UPDATE`. Tensors stay on the device, so nothing waits."""
+        readings: dict[str, Tensor | float] = {}
+        for update in self._stepped:
+            optimizer = self.optimizers[update.name]
+            readings |= {f"lr/{update.name}": optimizer.lr, f"grad_norm/{update.name}": optimizer.grad_norm()}
+        return readings
 
     def evaluating(self) -> VideoModel:
         """The model in evaluation mode, until the next step."""
