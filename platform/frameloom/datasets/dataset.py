@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from ..clips.plan import Clip, ClipPlan, Unsuited
 from ..clips.spec import ClipSpec
@@ -19,12 +20,14 @@ from . import payloads
 from .fetch import Store
 from .loader import Clips
 from .manifest import (
+    CLASS,
     CODECS,
     INDEX,
     SHARDS,
     SPLITS,
     Kind,
     Manifest,
+    Measures,
     SourceRecord,
     SplitPart,
     Stored,
@@ -72,7 +75,7 @@ class Dataset:
 
     @functools.cached_property
     def classes(self) -> np.ndarray:
-        return np.load(self.store.table("classes"))
+        return require_fields(np.load(self.store.table("classes")), CLASS)  # those of 0.2.0 lack `dead`
 
     @functools.cached_property
     def index(self) -> np.ndarray:
@@ -85,6 +88,7 @@ class Dataset:
         for fields in self.lines("sources"):
             fields["parts"] = [SplitPart(*part) for part in fields["parts"]]
             fields["size"], fields["original_size"] = tuple(fields["size"]), tuple(fields["original_size"])
+            fields["measures"] = Measures.from_json(fields.get("measures"))
             sources.append(SourceRecord(**{name: fields[name] for name in SourceRecord.__dataclass_fields__}))
         return sources
 

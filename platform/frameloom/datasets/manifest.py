@@ -1,4 +1,4 @@
-"""The stored form of a dataset. docs/formats.md describes it; a change here needs a new `FORMAT`."""
+"""The stored form of a dataset. docs/formats.md describes it; more than a new field needs a new `FORMAT`."""
 
 import contextlib
 import hashlib
@@ -19,6 +19,8 @@ FORMAT = 1
 SPLITS = ("train", "val", "test")
 CODECS = ("uint8", "jpeg", "float32")
 VERSION_DIGITS = 12
+# What 0.2.0 did, whose recipes lack these keys.
+EARLIER_SETTINGS = {"crop_at": "centre", "keep_bars": True, "draw_dead": True}
 LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS = "LATEST", "manifests", "shards", "index", "receipts"
 
 Kind = Literal["video", "skeleton"]
@@ -30,7 +32,7 @@ ENTRY = np.dtype([("offset", "<u8"), ("size", "<u4"), ("check", "<u4")])
 ROW = np.dtype([(name, "<u4") for name in ("shard", "about", "entry", "source", "first_frame")])
 # A run of rows that are alike. `source_frames` is rounded to a power of two. A skeleton's width is its joints.
 CLASS = np.dtype(
-    [(name, "<u4") for name in ("split", "codec", "width", "height", "frames", "source_frames")]
+    [(name, "<u4") for name in ("split", "codec", "width", "height", "frames", "source_frames", "dead")]
     + [("first_row", "<u8"), ("rows", "<u8")]
 )
 
@@ -69,6 +71,39 @@ class SplitPart(NamedTuple):
     frames: int
 
 
+class DeadStretch(NamedTuple):
+    kind: str
+    """blank, frozen or colour bars."""
+    first_frame: int
+    frames: int
+
+
+class Measures(NamedTuple):
+    """What was seen in a video as it was decoded."""
+
+    motion: float | None = None
+    """The mean change between its live frames, in grey levels. None if it was not measured."""
+    dead: tuple[DeadStretch, ...] = ()
+    bars: bool = False
+    """Whether black bars were cropped."""
+    region: tuple[float, ...] = ()
+    """Left, top, width and height of a stored frame, in the original's pixels. Padding lies outside those."""
+
+    @property
+    def dead_frames(self) -> int:
+        return sum(stretch.frames for stretch in self.dead)
+
+    @classmethod
+    def from_json(cls, fields: Sequence[Any] | None) -> "Measures":
+        if not fields:
+            return UNMEASURED
+        motion, dead, bars, region = fields
+        return cls(motion, tuple(DeadStretch(*stretch) for stretch in dead), bars, tuple(region))
+
+
+UNMEASURED = Measures()
+
+
 class SamplePlace(NamedTuple):
     shard: int
     """Which of its source's `shards`."""
@@ -97,6 +132,7 @@ class StoredSource:
     samples: Sequence[SamplePlace] = ()
     """Empty until a `ShardWriter` has taken them."""
     shards: Sequence[Shard] = ()
+    measures: Measures = UNMEASURED
 
     @property
     def key(self) -> Key:
@@ -108,7 +144,7 @@ class StoredSource:
 
     def to_json(self) -> dict[str, Any]:
         """As a job's stored result holds it."""
-        inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault")
+        inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault", "measures")
         outer = {"name": self.name, "digest": self.digest, "origin": self.origin}
         return outer | {"spooled": {name: getattr(self, name) for name in inner}}
 
@@ -117,6 +153,7 @@ class StoredSource:
         inner = fields["spooled"]
         inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
         inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]
+        inner["measures"] = Measures.from_json(inner.get("measures"))
         return cls(fields["name"], digest=fields["digest"], origin=fields["origin"], shards=shards, **inner)
 
 
@@ -137,6 +174,7 @@ class SourceRecord:
     """One, unless it is split in time."""
     group: str = ""
     """The first, by name, of the sources that it duplicates; often itself."""
+    measures: Measures = UNMEASURED
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -144,7 +182,8 @@ class SourceRecord:
 
     @property
     def is_enlarged(self) -> bool:
-        return any(stored > original for stored, original in zip(self.size, self.original_size, strict=True))
+        region = self.measures.region[2:] or self.original_size
+        return any(stored > original + 0.5 for stored, original in zip(self.size, region, strict=True))
 
 
 @dataclass(frozen=True)
@@ -229,6 +268,7 @@ def load(url: str, version: str | None) -> tuple[str, Manifest]:
     if version_of(data) != version:
         raise UserError(f"The manifest {url}/{path} is damaged: its hash is not its name.")
     fields["shards"] = [Shard.from_json(shard) for shard in fields["shards"]]
+    fields["recipe"] = fields["recipe"] and EARLIER_SETTINGS | fields["recipe"]
     fields["tables"] = {name: Stored(**table) for name, table in fields["tables"].items()}
     return version, Manifest(**{name: fields[name] for name in Manifest.__dataclass_fields__})
 

@@ -19,6 +19,7 @@ from ...storage.lease import Lease, leased
 from ...storage.retry import retrying
 from ..dataset import Dataset, open_dataset, sizes_in
 from ..manifest import (
+    EARLIER_SETTINGS,
     INDEX,
     JOB_RESULTS,
     LATEST,
@@ -218,9 +219,11 @@ def _moved(before: Dataset, after: Dataset) -> list[SplitChange]:
 
 def _check_same_samples(before: Dataset | None, recipe: Recipe) -> None:
     if before and not before.manifest.recipe:
-        raise UserError(f"{before.url} was written from arrays, and cannot take videos. Name a new dataset.")
-    old = Recipe.model_validate(before.manifest.recipe).sample_settings() if before else {}
-    new = recipe.sample_settings()
+        raise UserError(
+            f"{before.url} was written from arrays or selected, and cannot take videos. Name a new dataset."
+        )
+    old = EARLIER_SETTINGS | Recipe.model_validate(before.manifest.recipe).sample_settings() if before else {}
+    new = EARLIER_SETTINGS | recipe.sample_settings()
     if before and (changes := [f"{name} {old[name]} (now {new[name]})" for name in new if old[name] != new[name]]):
         raise UserError(f"{before.url} was made with {', '.join(changes)}. Keep its settings, or name a new dataset.")
 

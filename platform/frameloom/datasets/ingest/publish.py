@@ -1,5 +1,6 @@
 """From finished shards to a version of a dataset: duplicates, splits, the index and, last, the manifest."""
 
+import bisect
 import dataclasses
 import gzip
 import json
@@ -34,7 +35,7 @@ from ..splits.balance import Shares
 from .shards import store_file, temporary_folder
 
 # A row of the index, with its class.
-SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:6], *ROW.names)])  # type: ignore[index, misc]
+SAMPLE = np.dtype([(name, "<u4") for name in (*CLASS.names[:7], *ROW.names)])  # type: ignore[index, misc]
 
 
 def publish(
@@ -95,19 +96,29 @@ def store_manifest(lease: Lease, manifest: Manifest) -> Dataset:
 def _samples(
     encoded: Sequence[StoredSource], records: Sequence[SourceRecord], shards: Sequence[Shard]
 ) -> Iterator[tuple[int, ...]]:
-    """A `SAMPLE` for each part of a sample that is in one split."""
+    """A `SAMPLE` for each part of a sample that is in one split, and is all dead or all live."""
     shard_numbers = {shard: number for number, shard in enumerate(shards)}
     for number, (source, record) in enumerate(zip(encoded, records, strict=True)):
         first = 0
+        edges = [edge for _, start, frames in source.measures.dead for edge in (start, start + frames)]
         for sample in source.samples:
             for part in record.parts:
-                start, stop = max(first, part.first_frame), min(first + sample.frames, part.first_frame + part.frames)
-                if start < stop:
+                low, high = max(first, part.first_frame), min(first + sample.frames, part.first_frame + part.frames)
+                for start, stop, is_dead in _runs(low, high, edges):
                     kind = SPLITS.index(part.split), CODECS.index(source.codec), *source.size, stop - start
                     source_frames = 1 << (part.frames * 2 // 3).bit_length()
                     shard, entry = shard_numbers[source.shards[sample.shard]], sample.entry + 1 + start - first
-                    yield *kind, source_frames, shard, sample.entry, entry, number, start
+                    yield *kind, source_frames, is_dead, shard, sample.entry, entry, number, start
             first += sample.frames
+
+
+def _runs(start: int, stop: int, edges: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """Cuts a range at `edges`, where dead stretches begin and end by turns. Each piece comes with 1 if it is dead."""
+    while start < stop:
+        passed = bisect.bisect_right(edges, start)
+        end = min([stop, *edges[passed : passed + 1]])
+        yield start, end, passed % 2
+        start = end
 
 
 def build_index(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

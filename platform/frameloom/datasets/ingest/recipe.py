@@ -11,6 +11,7 @@ from ...config import Config
 from ...errors import UserError, suggest
 from ...fields import describe
 from ...media.limits import MAX_PIXELS
+from ..manifest import EARLIER_SETTINGS
 
 Split = Literal["train", "val", "test"]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
@@ -63,6 +64,9 @@ class Recipe(Config):
 
     size: str = "256x256"
     fit: Literal["crop", "stretch"] = "crop"
+    crop_at: str = "centre"
+    keep_bars: bool = False
+    draw_dead: bool = False
     fps: Positive | None = None
     lossless: bool = False
     cuts: bool = True
@@ -104,9 +108,13 @@ class Recipe(Config):
     def has_split_rules(self) -> bool:
         return bool(self.splits or self.time_split)
 
-    def sample_settings(self) -> Mapping[str, Any]:
-        """What decides a sample's bytes, and so is the same for every version of a dataset."""
-        return self.model_dump(mode="json", exclude={"include", "limit", "splits", "time_split"})
+    def sample_settings(self) -> dict[str, Any]:
+        """What decides how a source is stored, and so is the same for every version of a dataset.
+
+        Stored results are found by a hash of these, so a later setting is left out while it does what 0.2.0 did.
+        """
+        as_earlier = {name for name, value in EARLIER_SETTINGS.items() if getattr(self, name) == value}
+        return self.model_dump(mode="json", exclude={"include", "limit", "splits", "time_split", *as_earlier})
 
 
 def recipe_of(fields: Mapping[Any, Any]) -> Recipe:

@@ -66,7 +66,9 @@ def decide_splits(
     # 4. Each source is recorded with its group, by which `data verify` finds leaks.
     first_of = components(len(sources), ((a, b) for a, b in links if b in present and not refused & {a, b}))
     records = [
-        SourceRecord(s.name, s.digest, s.frames, s.fps, s.shots, s.size, s.original_size, own, sources[first].name)
+        SourceRecord(
+            s.name, s.digest, s.frames, s.fps, s.shots, s.size, s.original_size, own, sources[first].name, s.measures
+        )
         for s, own, first in zip(sources, parts, first_of, strict=True)
     ]
     cut_in_time = [sources[at].name for at in present if len(assigned.get(at, ())) > 1]
@@ -140,7 +142,7 @@ def _excerpts(sources: Sequence[StoredSource], copies: Iterable[Link]) -> set[in
 
 
 def _candidate(source: StoredSource, history: SplitHistory, present: bool, is_excerpt: bool) -> Candidate:
-    longest_run = max(sample.frames for sample in source.samples)
+    longest_run = min(max(sample.frames for sample in source.samples), source.frames - source.measures.dead_frames)
     splits, inherited = history.assigned.get(source.key), history.inherited.get(source.key)
     return Candidate(source.name, source.frames, longest_run, splits, present, inherited, is_excerpt)
 
