@@ -32,7 +32,7 @@ def load_model(uri: _Uri, family: str | None = None) -> Any:
 
     With `family`, a model of another one is refused, and a type checker knows the result's methods.
     """
-    from .tracking.loading import load
+    from .runs.loading import load
 
     return load(os.fspath(uri), family=family)
 

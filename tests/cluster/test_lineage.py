@@ -9,8 +9,8 @@ from frameloom.evaluation.lineage import Seen, read_lineage, read_seen, write_li
 from frameloom.models.catalog import preset
 from frameloom.models.weights import save_model
 from frameloom.runs import ledger
+from frameloom.runs.loading import locate
 from frameloom.runs.publish import publish
-from frameloom.tracking.loading import locate
 from support.commands import gliding_squares
 
 

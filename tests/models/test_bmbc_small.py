@@ -24,8 +24,8 @@ from frameloom.models.layers.alignment import blur
 from frameloom.models.layers.warp import warp
 from frameloom.models.tensors import to_float, to_uint8
 from frameloom.models.weights import weights_sha256
+from frameloom.runs.loading import locate
 from frameloom.tracking.card import model_card
-from frameloom.tracking.loading import locate
 from frameloom.training.trainer import Trainer, new_model
 from support.moving import discs, pan, texture
 

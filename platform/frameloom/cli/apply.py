@@ -31,7 +31,7 @@ def main(kind: type[Task], argv: list[str]) -> None:
     _check_outputs(output, trajectory, [uri, *(path for paths in files.values() for path in paths)])
     from ..inference.files import apply
     from ..models.folder import read_config
-    from ..tracking.loading import load_folder, locate
+    from ..runs.loading import load_folder, locate
 
     config = read_config(folder := locate(uri).folder)
     if config.task.command != kind.command:

@@ -91,7 +91,7 @@ def _preview(videos: str | None) -> list["Film"]:
         log.warning("Found no shot to slow down and stabilise, so the demo goes on to training.")
         return []
     log.info("Slowing down and stabilising a shot from %s.", shot.source)
-    from ..tracking.loading import load
+    from ..runs.loading import load
     from .preview import preview
 
     prepare_torch()
@@ -147,7 +147,7 @@ def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
     """By the quick protocol, on the most honest split that has clips."""
     from ..evaluation.report import evaluate
     from ..evaluation.score import HeldOut
-    from ..tracking.loading import load_folder, locate
+    from ..runs.loading import load_folder, locate
 
     model = load_folder(folder := locate(uri).folder)
     split = next((split for split in ("test", "val") if _has_clips(dataset, model.config, split)), "train")

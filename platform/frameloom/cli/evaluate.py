@@ -85,7 +85,7 @@ def main(argv: list[str]) -> None:
 def _evaluations(arguments: EvaluateArguments) -> list["Evaluation"]:
     from .. import open_dataset
     from ..models.folder import read_config
-    from ..tracking.loading import load_folder, locate
+    from ..runs.loading import load_folder, locate
 
     dataset = open_dataset(arguments.data)
     located = [locate(uri) for uri in dict.fromkeys(arguments.models)]

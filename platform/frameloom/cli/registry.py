@@ -50,8 +50,8 @@ def models(argv: list[str]) -> None:
 def _trace(model: str) -> tuple[dict[str, Any], list[str]]:
     from ..evaluation.lineage import read_lineage, read_seen
     from ..models.folder import read_config
+    from ..runs.loading import locate
     from ..tracking.card import FACTS
-    from ..tracking.loading import locate
 
     uri, folder = locate(model)
     config, facts = read_config(folder), read_lineage(folder)
@@ -140,7 +140,7 @@ def export(argv: list[str]) -> None:
         )
     from ..media.outputs import FOLDER, check_place, staged
     from ..models.folder import read_config
-    from ..tracking.loading import locate
+    from ..runs.loading import locate
 
     if os.path.isdir(target) and os.listdir(target):
         raise UserError(f"{target} exists already. Name a new or empty folder.")

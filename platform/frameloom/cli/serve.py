@@ -40,7 +40,7 @@ def main(argv: list[str]) -> None:
         raise UserError('Serving needs the `serve` extra. In the checkout, run: pip install ".[serve]"')
     if arguments.replicas > (cores := usable_cores()):
         raise UserError(f"{arguments.replicas} replicas do not fit: this machine has {cores} CPUs.")
-    from ..tracking.loading import locate
+    from ..runs.loading import locate
 
     uri, folder = locate(arguments.model)
     import torch

@@ -6,11 +6,11 @@ from ..datasets.dataset import Dataset
 from ..errors import NoSuchModel, RunError
 from ..evaluation.left_out import as_json, left_out_of_run, trained_on
 from ..evaluation.lineage import Seen, read_seen
-from ..tracking.loading import locate
 from ..tracking.registry import ModelVersion, register, registered
 from ..tracking.runs import Run
 from ..training.checkpoints import Checkpoints
 from ..training.timeline import VALIDATION
+from .loading import locate
 from .record import BaseRecord
 from .request import RunRequest
 

@@ -24,8 +24,8 @@ from ..models.folder import read_config
 from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..storage.files import is_local
 from ..storage.lease import Lease
-from ..tracking.loading import locate
 from ..training.checkpoints import Checkpoints
+from .loading import locate
 from .record import BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
 
 if TYPE_CHECKING:

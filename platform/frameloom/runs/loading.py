@@ -20,7 +20,7 @@ class Located(NamedTuple):
 
 def locate(uri: str) -> Located:
     if uri.startswith("models:"):
-        from .registry import fetch, resolve, uri_of
+        from ..tracking.registry import fetch, resolve, uri_of
 
         return Located(uri_of(version := resolve(uri)), fetch(version))
     if uri.startswith("builtin:"):
