@@ -4,8 +4,10 @@ import json
 import os
 import random
 import signal
+import sys
 import time
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
@@ -15,7 +17,7 @@ from frameloom.models.weights import save_model
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.timeline import timeline
 from services import kill_tree
-from support.commands import FRAMELOOM, clean_environment, descendants, run_json, started, survivors
+from support.commands import FRAMELOOM, clean_environment, descendants, run, run_json, started, survivors
 from support.runs import unbroken_weights, wait_for_step
 from support.scenes import model_of
 
@@ -36,9 +38,9 @@ def stopped_by(number, command, home):
     assert f"Stopped at step {Checkpoints(str(home / 'runs/walk')).newest_step()}, which is saved" in message
     assert survivors(family) == []
     client = MlflowClient(f"sqlite:///{home}/mlflow.db")
-    (run,) = client.search_runs([client.get_experiment_by_name("frameloom").experiment_id])
-    assert run.info.status == "KILLED"
-    return client, run.info.run_id
+    (logged,) = client.search_runs([client.get_experiment_by_name("frameloom").experiment_id])
+    assert logged.info.status == "KILLED"
+    return client, logged.info.run_id
 
 
 @pytest.mark.timeout(600)
@@ -123,3 +125,22 @@ def stop_within_a_write(worker, folder):
             if any(folder.glob(".claims/.*.partial")):
                 return
             worker.resume()
+
+
+LINGERING = """
+import subprocess, ray
+from frameloom.cluster.runtime import connect
+
+def linger():  # like a worker that is still waiting for Ray's servers when they have gone
+    return subprocess.Popen(["sleep", "60"], start_new_session=True, stdout=subprocess.DEVNULL).pid
+
+with connect():
+    pid = ray.get(ray.remote(linger).remote())
+print(pid)
+"""
+
+
+@pytest.mark.timeout(120)
+def test_a_private_ray_leaves_no_process_behind(tmp_path):
+    pid = int(run([sys.executable, "-c", LINGERING], env=clean_environment(tmp_path)).stdout)
+    assert not psutil.pid_exists(pid) or survivors([psutil.Process(pid)]) == []

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import numpy as np
+import psutil
 import ray
 
 from ..config import home, usable_cores
@@ -96,7 +97,7 @@ def connect() -> Iterator[Cluster]:
                 # The folder holds sockets, whose paths must be short.
                 folder = tempfile.mkdtemp(prefix="frameloom-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
-                stack.callback(ray.shutdown)
+                stack.callback(_stop, folder)
                 _start(folder)
             else:
                 _join(address)
@@ -162,6 +163,19 @@ def _start(folder: str) -> None:
     # Ray offers Apple's GPU, which nothing here computes on, and hides only NVIDIA's when it is told to.
     has_no_gpu = sys.platform == "darwin" or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     hooks.init_private(folder, num_cpus=usable_cores(), num_gpus=0 if has_no_gpu else None, **NO_LOGS)
+
+
+def _stop(folder: str) -> None:
+    """Ray may leave a worker behind that was exiting just then, and that goes on waiting for Ray's servers."""
+    workers = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if any(folder in word for word in child.cmdline()):
+                workers += child.children(recursive=True)
+    ray.shutdown()
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
 
 
 def _join(address: str) -> None:
