@@ -35,6 +35,8 @@ def package(model: VideoModel, folder: Path, destination: Path) -> None:
         source = Path(scratch, "source")
         for name in CARRIED:
             for file in (PACKAGE / name).rglob("*.py") if (PACKAGE / name).is_dir() else [PACKAGE / name]:
+                if file.name == "published.py":  # only `frameloom import` reads those
+                    continue
                 copy = source / file.relative_to(PACKAGE)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
