@@ -16,6 +16,10 @@ class NoSuchModel(UserError):
     """A model is known to be gone, as opposed to out of reach."""
 
 
+class OutOfMemory(UserError):
+    """Its message says what to set."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error about a mistyped `word`."""
     known = sorted(choices)

@@ -13,9 +13,11 @@ from frameloom.models.spec import Plateau, Update
 from frameloom.models.tensors import to_float
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
+from frameloom.training.group import ProcessGroup
 from frameloom.training.loop import Loop
+from frameloom.training.optimizer import Optimizer, PlateauScheduler
 from frameloom.training.timeline import rows_of, timeline
-from frameloom.training.trainer import Optimizer, PlateauScheduler, ProcessGroup, Trainer, new_model
+from frameloom.training.trainer import Trainer, new_model
 from support.models import StagedConfig, random_batches
 from support.runs import writable
 
@@ -95,6 +97,7 @@ def test_muon_steps_as_pytorchs_does(shape):
     muon = torch.optim.Muon([theirs[0].weight], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
     adam = torch.optim.AdamW([theirs[0].bias], 0.01, weight_decay=0.1)
     for step, batch in enumerate(torch.randn(3, 40, shape[0])):
+        optimizer.zero_grad()
         optimizer.differentiate(ours(batch).square().mean(), keep_graph=False)
         optimizer.step(update, step, 3, ProcessGroup())
         theirs.zero_grad()

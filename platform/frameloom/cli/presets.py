@@ -67,7 +67,7 @@ def bench(argv: list[str]) -> None:
     prepare_torch(config.max_threads)
     device = best_device()
     trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    stages = list(measure(config, dataset, device, options.seconds, options.compile))
+    stages = list(measure(config, dataset, device, options.seconds, options.compile, options.micro_batch))
     needed = max(stage.cores_per_trainer for stage in stages)
     advised = math.ceil(HEADROOM * needed)
     rows = [

@@ -31,6 +31,8 @@ class PresetOptions:
     """A YAML file of settings. They replace the preset's, and flags replace them."""
     compile: bool = False
     """Run the networks through torch.compile. It is meant for GPUs, and adds minutes to the start."""
+    micro_batch: int | None = None
+    """The most clips that a worker takes in one pass. Fewer need less memory, and only batch norm notices."""
     json: Json = False
 
 
@@ -59,6 +61,7 @@ class RunOptions(PresetOptions):
             init_from=self.init_from,
             storage=self.storage,
             compiled=self.compile,
+            micro_batch=self.micro_batch,
             checkpoint_every=checkpoint_every,
         ).on_its_base()
 

@@ -50,7 +50,7 @@ class TrainingJob:
         from .stream import Stream
 
         tune_host()
-        config = self.request.config
+        config, micro_batch = self.request.config, self.request.micro_batch
         torch.set_num_threads(threads(self.placement.threads, config.max_threads))
         device = training_device(wants_gpu=bool(self.placement.gpus))
         dataset = open_dataset(self.dataset)
@@ -62,11 +62,13 @@ class TrainingJob:
                 model.start_from(ray.get(self.base))
 
         yield from Loop(
-            trainer=Trainer(config, new_model(config), device, compiled=self.request.compiled),
+            trainer=Trainer(config, new_model(config), device, compiled=self.request.compiled, micro_batch=micro_batch),
             batches=Stream(self.dataset, config.seed, self.placement),
             checkpoints=Checkpoints(self.folder, self.lease),
             initialise=initialise,
-            validate=None if self.validate_at is None else functools.partial(validate, dataset),
+            validate=None
+            if self.validate_at is None
+            else functools.partial(validate, dataset, micro_batch=micro_batch),
             validate_at=self.validate_at or frozenset(),
             checkpoint_every=self.request.checkpoint_every,
             stop_wanted=stop_wanted,

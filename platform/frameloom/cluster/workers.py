@@ -30,6 +30,7 @@ from ray.util.placement_group import PlacementGroup
 
 from ..errors import RunError, UserError
 from ..runs.request import WorkerRange
+from ..training.memory import advice, most_clips
 from ..training.timeline import Event
 from .hooks import WORKER_LOST, FewerCallbacks, RendezvousBackend
 from .job import EventQueue, Message, TrainingJob
@@ -78,7 +79,9 @@ def run_on_workers(
         except ray.train.TrainingFailedError as error:
             cause = _cause_of_death(error)
             if (restarts := restarts + 1) > MAX_RESTARTS:
-                raise RunError(f"Workers keep dying; memory may be short. {cause}") from None
+                config, micro_batch = job.request.config, job.request.micro_batch
+                remedy = advice(config, most_clips(config, count, micro_batch))
+                raise RunError(f"Workers keep dying, most likely for lack of memory. {remedy} ({cause})") from None
             log.warning("A training worker died. Starting again from the last checkpoint.")
             after_loss = True
         else:

@@ -28,10 +28,15 @@ class Throughput:
 
 
 def measure(
-    config: TrainConfig, dataset: Dataset, device: torch.device, seconds: float, compiled: bool
+    config: TrainConfig,
+    dataset: Dataset,
+    device: torch.device,
+    seconds: float,
+    compiled: bool,
+    micro_batch: int | None = None,
 ) -> Iterator[Throughput]:
     """`seconds` for each of a stage's two rates, after one unmeasured turn."""
-    trainer = Trainer(config, new_model(config), device, compiled=compiled)
+    trainer = Trainer(config, new_model(config), device, compiled=compiled, micro_batch=micro_batch)
     return (_of_stage(trainer, stage, steps, dataset, seconds) for stage, steps in timeline(config) if steps)
 
 

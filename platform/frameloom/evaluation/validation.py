@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..datasets.dataset import Dataset
 from ..models.contract import Draws, VideoModel
 from ..models.tensors import to_device, to_float, to_uint8
+from ..training.memory import short_of_memory
 from ..training.timeline import VALIDATION, Event
 from .score import MODEL, SEED, score
 
@@ -14,19 +15,24 @@ CLIPS = 3
 MARGIN, GAP, WIDTH = 100, 10, 1100
 
 
-def validate(dataset: Dataset, model: VideoModel, step: int) -> Event:
-    batches = held_out_batches(model, dataset, "val")
-    means = {name: own.means() for name, own in score(model, model.config.validation(), batches).items()}
+def validate(dataset: Dataset, model: VideoModel, step: int, micro_batch: int | None = None) -> Event:
+    batches = held_out_batches(model, dataset, "val", micro_batch)
+    with short_of_memory(model.config, max(map(len, batches))):
+        means = {name: own.means() for name, own in score(model, model.config.validation(), batches).items()}
+        samples = picture(model, batches)
     metrics: dict[str, float] = {}
     for predictor, own in means.items():
         prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"
         metrics |= {prefix + name: value for name, value in own.items()}
-    return Event(step, metrics, picture(model, batches), model.config.concern(means))
+    return Event(step, metrics, samples, model.config.concern(means))
 
 
-def held_out_batches(model: VideoModel, dataset: Dataset, split: str) -> list[np.ndarray]:
+def held_out_batches(
+    model: VideoModel, dataset: Dataset, split: str, micro_batch: int | None = None
+) -> list[np.ndarray]:
     protocol = model.config.validation()
-    return list(dataset.clips(protocol.clips, split).held_out(protocol.max_clips, protocol.batch_size))
+    at_once = min(protocol.batch_size, micro_batch or protocol.batch_size)
+    return list(dataset.clips(protocol.clips, split).held_out(protocol.max_clips, at_once))
 
 
 def write_picture(path: str, model: VideoModel, dataset: Dataset, split: str) -> None:
@@ -62,8 +68,12 @@ def _preview(model: VideoModel, batches: list[np.ndarray]) -> dict[str, np.ndarr
     alike.sort(key=lambda clip: -np.abs(clip[-1].astype(np.float32) - clip[0]).mean())
     pitch = max(1, len(alike) // (2 * CLIPS))
     clips = to_float(to_device(np.stack(alike[pitch - 1 :: pitch][:CLIPS]), model.device))
-    rows = model.preview(clips, Draws((SEED,), range(len(clips)), model.device))
-    return {label: to_uint8(frames) for label, frames in rows.items()}
+    at_once, rows = max(map(len, batches)), range(len(clips))  # no more than were scored at once
+    parts = [
+        model.preview(clips[at : at + at_once], Draws((SEED,), rows[at : at + at_once], model.device))
+        for at in rows[::at_once]
+    ]
+    return {label: np.concatenate([to_uint8(part[label]) for part in parts]) for label in parts[0]}
 
 
 def _sheet(groups: list[dict[str, np.ndarray]]) -> np.ndarray:

@@ -25,6 +25,7 @@ from ..models.spec import TrainConfig, refuse_ambiguous_weights
 from ..storage.files import is_local
 from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
+from ..training.memory import check_micro_batch
 from .loading import locate
 from .record import BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
 
@@ -65,6 +66,7 @@ class RunRequest:
     init_from: str | None = None
     storage: str | None = None
     compiled: bool = False
+    micro_batch: int | None = None
     checkpoint_every: int | None = None
 
     def on_its_base(self) -> "RunRequest":
@@ -101,6 +103,7 @@ class RunRequest:
         threads()  # so that a mistyped FRAMELOOM_THREADS is told now
         if self.config.steps < len(stages):
             raise UserError(f"{self.preset} has {len(stages)} stages, so it needs at least that many --steps.")
+        check_micro_batch(self.config, self.micro_batch)
         if self.workers is not None and not 1 <= self.workers.min <= self.smallest_batch:
             raise UserError(
                 f"{self.workers.min} workers cannot share a batch of {self.smallest_batch} clips: "

@@ -1,5 +1,6 @@
 """A run's steps: each one's stage, each worker's clips, and the events that report them. Free of PyTorch."""
 
+import math
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
@@ -23,6 +24,17 @@ def timeline(config: TrainConfig) -> list[tuple[Stage, range]]:
 
 def rows_of(rank: int, num_workers: int, batch_size: int) -> range:
     return range(batch_size * rank // num_workers, batch_size * (rank + 1) // num_workers)
+
+
+def passes_of(rank: int, num_workers: int, batch_size: int, micro_batch: int | None) -> list[tuple[range, float]]:
+    """A worker's rows in nearly equal parts of at most `micro_batch`, each with its weight in the batch's mean.
+
+    All workers make as many passes, since batch norm needs them all. One that is a clip short repeats one, at weight 0.
+    """
+    own = rows_of(rank, num_workers, batch_size)
+    count = math.ceil(batch_size / (num_workers * (micro_batch or batch_size)))
+    parts = (rows_of(number, count, len(own)) for number in range(count))
+    return [(own[part.start : part.stop] or own[:1], len(part) / batch_size) for part in parts]
 
 
 @dataclass(frozen=True)
