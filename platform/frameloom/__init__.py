@@ -3,6 +3,14 @@
 import os
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from .api.evaluate import EvaluateResult, evaluate
+from .api.settings import DryRun
+from .api.shard import ShardResult, shard
+from .api.sweep import SweepResult, sweep
+from .api.train import train
+from .errors import Diverged, NoSuchModel, RunError, Stopped, UserError
+from .runs.result import TrainResult
+
 if TYPE_CHECKING:
     from .datasets.dataset import Dataset
     from .models.bmbc.interpolator import Interpolator
@@ -12,6 +20,10 @@ if TYPE_CHECKING:
     from .models.videoae4d.model import VideoAutoencoder4D
 
 __version__ = "0.2.0"
+__all__ = [
+    "Diverged", "DryRun", "EvaluateResult", "NoSuchModel", "RunError", "ShardResult", "Stopped", "SweepResult",
+    "TrainResult", "UserError", "evaluate", "load_model", "open_dataset", "shard", "sweep", "train",
+]  # fmt: skip
 _Uri = str | os.PathLike[str]
 
 

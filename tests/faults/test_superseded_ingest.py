@@ -41,7 +41,7 @@ def contents(url):
         ("folder", "frameloom.datasets.ingest.publish:store_manifest"),
         ("bucket", "frameloom.datasets.ingest.job:decode"),
         ("bucket", "frameloom.datasets.ingest.publish:store_manifest"),
-        pytest.param("folder", "frameloom.cli.shard:_on_cluster", marks=pytest.mark.slow),
+        pytest.param("folder", "frameloom.api.shard:_on_cluster", marks=pytest.mark.slow),
     ],
 )
 def test_it_changes_nothing_and_says_why(place, before, tmp_path, request, monkeypatch):

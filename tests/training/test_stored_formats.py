@@ -88,7 +88,7 @@ def test_the_demo_goes_on_where_that_of_0_2_0_has_run(tmp_path, monkeypatch, nam
     shutil.copytree(STORED / "checkpoints", folder := tmp_path / f"runs/demo-{family}")
     stored = {"family": family, "dataset": dataset.version, "init_from": None, **PRESETS[name], "steps": steps}
     (folder / "record.json").write_text(json.dumps({"format": 1, "settings": stored, "dataset_url": dataset.url}))
-    assert check_run(demo.run_request(name, dataset, demo.DemoArguments()), dataset)[2] == 20
+    assert check_run(demo.run_request(name, dataset, demo.DemoArguments()), dataset)[3] == 20
 
 
 def test_a_stored_checkpoint_restores():

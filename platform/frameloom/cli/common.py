@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from ..config import threads
+from ..api.call import prepare_torch as prepare_torch
 from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")
@@ -96,16 +96,6 @@ def _cause(arguments: Any, run: Callable[..., Any], argv: list[str], complaint: 
         name.upper() for name in required if flags[name] not in known
     ]
     return "Give " + " and ".join(missing) if missing else "The arguments do not fit together"
-
-
-def prepare_torch(max_threads: int | None = None) -> None:
-    """For a command that computes in its own process."""
-    import torch
-
-    from ..models.tensors import tune_host
-
-    tune_host()
-    torch.set_num_threads(threads(torch.get_num_threads(), max_threads))
 
 
 def emit(result: Mapping[str, Any], text: str | list[str], *, as_json: bool) -> None:

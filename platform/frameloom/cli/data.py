@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
+from ..api.shard import facts
 from ..errors import UserError, suggest
 from .common import Json, emit, parse, table
 
@@ -54,29 +55,8 @@ def main(argv: list[str]) -> None:
         raise UserError(f"There is no command data {action}. {suggest(action, ['show', 'verify'])}")
 
 
-def facts(dataset: "Dataset") -> dict[str, Any]:
-    manifest = dataset.manifest
-    return {
-        "dataset": dataset.url,
-        "version": dataset.version,
-        "kind": dataset.kind,
-        "videos": manifest.videos,
-        "frames": sum(split["frames"] for split in manifest.splits.values()),
-        "fps": dataset.fps,
-        "lossy": dataset.lossy,
-        "shards": len(manifest.shards),
-        "bytes": sum(shard.tar.size for shard in manifest.shards),
-        "splits": manifest.splits,
-        "cuts": sum(source.shots - 1 for source in dataset.sources),
-        "duplicates": sum(source.group != source.source for source in dataset.sources),
-        "enlarged": sum(source.is_enlarged for source in dataset.sources),
-        "rejected": manifest.rejected,
-        "notes": manifest.notes,
-    }
-
-
 def describe(dataset: "Dataset") -> list[str]:
-    known = facts(dataset)
+    known = vars(facts(dataset))
     sizes = Counter(source.size for source in dataset.sources)
     width, height = sizes.most_common(1)[0][0]
     shape = f"{width}×{height}" if dataset.kind == "video" else f"{width} joints"
@@ -130,7 +110,7 @@ def _show(arguments: ShowArguments) -> None:
         for source in dataset.sources
         for part in source.parts
     ]
-    result = facts(dataset) | {"sources": sources, "presets": suited, "versions": known, "sheet": str(sheet)}
+    result = vars(facts(dataset)) | {"sources": sources, "presets": suited, "versions": known, "sheet": str(sheet)}
     emit(result, [*lines, f"Contact sheet: {sheet}"], as_json=arguments.json)
 
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..api.evaluate import write_report
 from ..config import home, storage_root
 from ..errors import UserError
 from ..models.spec import TrainConfig
 from .common import Json, emit, parse, prepare_torch
-from .evaluate import write_report
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
@@ -140,7 +140,7 @@ def run_request(preset: str, dataset: "Dataset", arguments: DemoArguments) -> "R
     name = "-".join(
         map(str, filter(None, ("demo", config.family, arguments.videos and dataset.version[:6], arguments.steps)))
     )
-    return RunRequest(preset, config, dataset.pinned, name).as_begun()
+    return RunRequest(preset, config, dataset.pinned, name)
 
 
 def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":

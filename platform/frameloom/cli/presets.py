@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
+from typing import Any
 
+from .. import open_dataset
+from ..api.settings import configure
 from ..errors import UserError
 from ..models import catalog
 from ..models.spec import TrainConfig
 from .common import Json, emit, parse, prepare_torch, table
-from .settings import PresetOptions, parse_run
+from .settings import parse_run
 
 HEADROOM = 2
 """Ray's transport, a cold cache and uneven tasks are not in the measured supply."""
@@ -42,46 +45,47 @@ def _needs(config: TrainConfig) -> str:
     return f"{frames} frames of " + ("{}×{}".format(*max(sizes)) if sizes else "skeletons")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class BenchArguments(PresetOptions):
-    """Measure the clips a second that one CPU core supplies and one trainer consumes. Run it on a trainer's machine."""
-
-    seconds: float = 5
-    """To spend on each rate of each stage."""
-
-
 def bench(argv: list[str]) -> None:
-    options, config, _ = parse_run(BenchArguments, argv, "bench")
-    if not 0 < options.seconds <= 3600:
-        raise UserError("--seconds must be above 0 and at most 3600.")
-    from .. import open_dataset
+    keywords, as_json = parse_run(_bench, argv)
+    result = _bench(**keywords)
+    rows = [
+        [stage, *(f"{value:.5g}" if value > 999 else f"{value:.3g}" for value in rates)]
+        for stage, *rates in (one.values() for one in result["stages"])
+    ]
+    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
+    advice = "A trainer on {trainer} needs {cores_per_trainer:.2g} cores for data. Plan for {advised_cores}."
+    emit(result, [*table(header, rows), "", advice.format(**result)], as_json=as_json)
 
-    dataset = open_dataset(options.data)
-    for stage in config.stages():
+
+def _bench(
+    preset: str = "", *, data: str, config: str | None = None, compile: bool = False, seconds: float = 5, **fields: Any
+) -> dict[str, Any]:
+    """Measure the clips a second that one CPU core supplies and one trainer consumes. Run it on a trainer's machine.
+
+    Args:
+        seconds: To spend on each rate of each stage.
+    """
+    settings = configure(preset, config, fields).config
+    if not 0 < seconds <= 3600:
+        raise UserError("--seconds must be above 0 and at most 3600.")
+    dataset = open_dataset(data)
+    for stage in settings.stages():
         dataset.clips(stage.clips)
     import torch
 
     from ..evaluation.throughput import measure
     from ..models.tensors import best_device
 
-    prepare_torch(config.max_threads)
+    prepare_torch(settings.max_threads)
     device = best_device()
     trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    stages = list(measure(config, dataset, device, options.seconds, options.compile, options.micro_batch))
+    stages = list(measure(settings, dataset, device, seconds, compile))
     needed = max(stage.cores_per_trainer for stage in stages)
-    advised = math.ceil(HEADROOM * needed)
-    rows = [
-        [one.stage, *(f"{value:.5g}" if value > 999 else f"{value:.3g}" for value in dataclasses.astuple(one)[1:])]
-        for one in stages
-    ]
-    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
-    text = [*table(header, rows), "", f"A trainer on {trainer} needs {needed:.2g} cores for data. Plan for {advised}."]
-    result = {
-        "preset": options.preset,
+    return {
+        "preset": preset,
         "dataset": dataset.pinned,
         "trainer": trainer,
         "stages": [dataclasses.asdict(stage) for stage in stages],
         "cores_per_trainer": needed,
-        "advised_cores": advised,
+        "advised_cores": math.ceil(HEADROOM * needed),
     }
-    emit(result, text, as_json=options.json)

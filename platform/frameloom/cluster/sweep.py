@@ -1,13 +1,15 @@
 """`frameloom sweep`: from a request to the best trial's registered model, resuming whatever an earlier command left."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import ray
 
 from ..datasets.dataset import Dataset, open_dataset
 from ..errors import Stopped
-from ..runs.ledger import Ledger, SweepResult, check_sweep, conclude
+from ..models.spec import TrainConfig
+from ..runs.ledger import Ledger, Swept, check_sweep, conclude
 from ..runs.record import folder_of, read_base, stop_requests, working_on
 from ..runs.request import RunRequest, require_shared
 from ..runs.search import Space, Trial, describe_space, quarter_steps
@@ -21,10 +23,12 @@ from .runtime import connect
 log = logging.getLogger(__name__)
 
 
-def sweep(request: RunRequest, space: Space, num_trials: int, at_once: int | None = None) -> SweepResult:
+def sweep(
+    request: RunRequest, space_of: Callable[[TrainConfig], Space], num_trials: int, at_once: int | None = None
+) -> Swept:
     folder, dataset = folder_of("sweeps", request.name, request.storage), open_dataset(request.data)
     with working_on(folder, dataset) as lease:
-        dataset, record = check_sweep(request, space, dataset)
+        request, space, dataset, record = check_sweep(request, space_of, dataset)
         parent = Run(connection.connect(), record.run_id, lease, wait_limit())
         ledger = Ledger(request, space, lease, record, parent, num_trials)
         with parent.ended_by_errors():

@@ -1,7 +1,6 @@
 """`frameloom train`: from a request to a registered model, resuming whatever an earlier command left."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -12,6 +11,7 @@ from ..progress import Progress
 from ..runs.publish import publish
 from ..runs.record import RunRecord, folder_of, read_base, stop_requests, working_on, write_record
 from ..runs.request import RunRequest, WorkerRange, check_run, require_shared
+from ..runs.result import TrainResult
 from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run
@@ -23,22 +23,11 @@ from .runtime import connect
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class TrainResult:
-    model: str
-    run_id: str
-    step: int
-    resumed_from: int
-    weights_sha256: str
-    metrics: dict[str, float]
-    """The last value of each metric that the run logged."""
-
-
 def train(request: RunRequest) -> TrainResult:
-    folder, steps = folder_of("runs", request.name, request.storage), request.config.steps
-    dataset = open_dataset(request.data)
+    folder, dataset = folder_of("runs", request.name, request.storage), open_dataset(request.data)
     with working_on(folder, dataset) as lease:
-        dataset, record, saved = check_run(request, dataset)
+        request, dataset, record, saved = check_run(request, dataset)
+        steps = request.config.steps
         run = Run(connection.connect(), record.run_id if record else None, lease)
         if version := registry.registered(run, request.name, steps):
             log.info("%s is finished already. Raise --steps to extend it.", request.name)

@@ -1,6 +1,7 @@
 """A sweep's trials as they start, report and end, kept in storage and as nested MLflow runs."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ..config import home
 from ..datasets.dataset import Dataset
 from ..errors import RunError, UserError
 from ..fields import with_fields
+from ..models.spec import TrainConfig
 from ..storage.files import as_user_error, open_url, write_whole
 from ..storage.lease import Lease
 from ..tracking import registry
@@ -122,7 +124,7 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class Swept:
     model: str
     run_id: str
     best: Trial
@@ -132,8 +134,12 @@ class SweepResult:
     """The share of all the trials' steps that pruning left out."""
 
 
-def check_sweep(request: RunRequest, space: Space, dataset: Dataset) -> tuple[Dataset, RunRecord]:
-    """Refuses what cannot start or resume, and changes nothing. Gives the sweep's data and record."""
+def check_sweep(
+    request: RunRequest, space_of: Callable[[TrainConfig], Space], dataset: Dataset
+) -> tuple[RunRequest, Space, Dataset, RunRecord]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the sweep's request, space, data and record."""
+    request = request.as_begun("sweeps")
+    space = space_of(request.config)
     if request.workers and request.workers.min != request.workers.max:
         raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
     searched = {f"search.{name}": values for name, values in describe_space(space).items()}
@@ -145,10 +151,10 @@ def check_sweep(request: RunRequest, space: Space, dataset: Dataset) -> tuple[Da
         dataset.clips(request.config.validation().clips, "val")
     except UserError as error:
         raise UserError(f"A sweep ranks its trials on the val split. {error}") from None
-    return dataset, record or RunRecord(request.settings(dataset) | searched, dataset.url)
+    return request, space, dataset, record or RunRecord(request.settings(dataset) | searched, dataset.url)
 
 
-def conclude(ledger: Ledger, dataset: Dataset) -> SweepResult:
+def conclude(ledger: Ledger, dataset: Dataset) -> Swept:
     """Registers the best trial, and writes down its settings and the plots."""
     from .plots import plots
 
@@ -174,4 +180,4 @@ def conclude(ledger: Ledger, dataset: Dataset) -> SweepResult:
 
     scored = [trial for trial in ledger.trials if trial.score is not None]
     saved = 1 - sum(trial.step for trial in scored) / sum(ledger.request_of(trial).config.steps for trial in scored)
-    return SweepResult(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)
+    return Swept(registry.uri_of(version), parent.id, best, ledger.trials, config_file, saved)

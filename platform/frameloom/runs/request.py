@@ -77,8 +77,11 @@ class RunRequest:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
         return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
 
-    def as_begun(self, kind: str = "runs") -> "RunRequest":
-        """With its preset's earlier values where the stored run has them, so that its first command resumes it."""
+    def as_begun(self, kind: str) -> "RunRequest":
+        """With its preset's earlier values where the stored run has them, so that its first command resumes it.
+
+        `check_run` and `check_sweep` apply it, and nothing starts without one of them.
+        """
         preset, folder = presets(self.config.family).get(self.preset), folder_of(kind, self.name, self.storage)
         if not (preset and preset.earlier and (record := read_record(folder))):
             return self
@@ -129,9 +132,9 @@ class RunRequest:
         counts = [f"{name}: {own.counts}" for name, own in left_out_of_run(self.config, dataset).items()]
         return tags | {"footage_left_out": "; ".join(counts) or "none"}
 
-    def as_yaml(self, more: dict[str, Any] | None = None) -> str:
+    def as_yaml(self) -> str:
         """What `--config` takes."""
-        settings = {"preset": self.preset, **self.config.model_dump(mode="json"), **(more or {})}
+        settings = {"preset": self.preset, **self.config.model_dump(mode="json")}
         return yaml.safe_dump(settings, sort_keys=False)
 
     def refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
@@ -173,8 +176,9 @@ def require_shared(dataset: Dataset | None, folder: str | None = None, *, multi_
         raise UserError(" ".join(["The cluster has several nodes.", *faults]))
 
 
-def check_run(request: RunRequest, dataset: Dataset) -> tuple[Dataset, RunRecord | None, int]:
-    """Refuses what cannot start or resume, and changes nothing. Gives the run's data, record and newest step."""
+def check_run(request: RunRequest, dataset: Dataset) -> tuple[RunRequest, Dataset, RunRecord | None, int]:
+    """Refuses what cannot start or resume, and changes nothing. Gives the run's request, data, record and last step."""
+    request = request.as_begun("runs")
     folder = folder_of("runs", request.name, request.storage)
     saved, record = Checkpoints(folder).newest_step(), read_record(folder)
     if saved and record:
@@ -186,7 +190,7 @@ def check_run(request: RunRequest, dataset: Dataset) -> tuple[Dataset, RunRecord
     elif record and record.settings != request.settings(dataset):
         record = None  # nothing was saved under this name, so nothing is lost by giving it away
     request.check(dataset, fresh=not saved)
-    return dataset, record, saved
+    return request, dataset, record, saved
 
 
 @functools.cache

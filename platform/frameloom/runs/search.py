@@ -73,12 +73,14 @@ def quarters_done(step: int, steps: int) -> int:
     return sum(end <= step for end in quarter_steps(steps))
 
 
-def search_space(config: TrainConfig, section: Any, flags: Iterable[str], *, only: bool) -> Space:
+def search_space(config: TrainConfig, section: Any, changes: Mapping[str, Any] | Iterable[str], *, only: bool) -> Space:
     """`only` leaves out the model's own space."""
     if not isinstance(section, Mapping | None):
         raise UserError("`search` must map settings to ranges, as in `model.beta: {low: 1e-6, high: 1e-2, log: true}`.")
     written = dict(_entries(section or {}))
-    for flag in flags:
+    if isinstance(changes, Mapping):
+        written, changes = written | dict(_entries(changes)), ()
+    for flag in [changes] if isinstance(changes, str) else changes:
         name, equals, text = flag.partition("=")
         if not equals:
             raise UserError(f"--search takes NAME=VALUES, where VALUES is {FORMS}; not {flag}.")

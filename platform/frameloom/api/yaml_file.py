@@ -3,7 +3,6 @@
 import os
 import re
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -45,7 +44,7 @@ class _Loader(yaml.SafeLoader):
         return super().resolve(kind, value, implicit)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             data = file.read(MAX_BYTES + 1)

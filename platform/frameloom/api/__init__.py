@@ -1,0 +1,1 @@
+"""The commands as functions. A keyword is also a flag, and its line under `Args` is also its help."""
