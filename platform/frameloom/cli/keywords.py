@@ -47,7 +47,7 @@ def flags_of(function: Function, *like: Function, **kinds: Any) -> list[tuple[An
         elif str in typing.get_args(kind):  # what may be text is typed as text
             kind = str | None if one.default is None else str
         if one.kind is not one.KEYWORD_ONLY:
-            kind = Annotated[kind, tyro.conf.Positional]
+            kind = Annotated[kind, tyro.conf.Positional, tyro.conf.arg(metavar=name.upper())]
         kind = Annotated[kind, tyro.conf.arg(help=re.sub(r"`(\w+)`", as_flag, helps.get(name, "")))]
         fields.append((name, kind) if one.default is one.empty else (name, kind, one.default))
     return [*fields, ("json", Json, False)]
