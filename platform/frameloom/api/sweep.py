@@ -44,6 +44,7 @@ def sweep(
     init_from: Place | None = None,
     storage: Place | None = None,
     compile: bool = False,
+    micro_batch: int | None = None,
     dry_run: bool = False,
     **settings: Any,
 ) -> SweepResult | DryRun:
@@ -63,7 +64,9 @@ def sweep(
         raise UserError(f"--trials must be from 1 to {MAX_TRIALS}, and --at-once at least 1.")
     from ..runs.search import describe_space, search_space
 
-    request = run_request(configured, data, name, workers, init_from, storage, compiled=compile)
+    request = run_request(
+        configured, data, name, workers, init_from, storage, compiled=compile, micro_batch=micro_batch
+    )
     space_of = functools.partial(search_space, section=configured.search, changes=search, only=search_only)
     if dry_run:
         from ..datasets.dataset import open_dataset

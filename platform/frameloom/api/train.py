@@ -20,6 +20,7 @@ def train(
     init_from: Place | None = None,
     storage: Place | None = None,
     compile: bool = False,
+    micro_batch: int | None = None,
     checkpoint_every: int | None = None,
     dry_run: bool = False,
     **settings: Any,
@@ -36,6 +37,8 @@ def train(
         init_from: A model to start from, such as models:/NAME/latest.
         storage: Path or URL for checkpoints. By default FRAMELOOM_STORAGE, or else FRAMELOOM_HOME.
         compile: Run the networks through torch.compile. It is meant for GPUs, and adds minutes to the start.
+        micro_batch: The most clips that a worker takes in one pass. Fewer need less memory, and only batch norm
+            notices.
         checkpoint_every: Steps between checkpoints. By default, about a minute's worth.
         dry_run: Check the settings and the data, give the configuration, and stop.
         **settings: The preset's other fields, such as `lr=1e-3`, `batch_size=8` or `model={"beta": 1e-4}`.
@@ -45,7 +48,15 @@ def train(
     if checkpoint_every is not None and checkpoint_every < 1:
         raise UserError("--checkpoint-every must be at least 1.")
     request = run_request(
-        configured, data, name, workers, init_from, storage, compiled=compile, checkpoint_every=checkpoint_every
+        configured,
+        data,
+        name,
+        workers,
+        init_from,
+        storage,
+        compiled=compile,
+        micro_batch=micro_batch,
+        checkpoint_every=checkpoint_every,
     )
     if dry_run:
         from ..datasets.dataset import open_dataset

@@ -58,7 +58,14 @@ def bench(argv: list[str]) -> None:
 
 
 def _bench(
-    preset: str = "", *, data: str, config: str | None = None, compile: bool = False, seconds: float = 5, **fields: Any
+    preset: str = "",
+    *,
+    data: str,
+    config: str | None = None,
+    compile: bool = False,
+    micro_batch: int | None = None,
+    seconds: float = 5,
+    **fields: Any,
 ) -> dict[str, Any]:
     """Measure the clips a second that one CPU core supplies and one trainer consumes. Run it on a trainer's machine.
 
@@ -79,7 +86,7 @@ def _bench(
     prepare_torch(settings.max_threads)
     device = best_device()
     trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    stages = list(measure(settings, dataset, device, seconds, compile))
+    stages = list(measure(settings, dataset, device, seconds, compile, micro_batch))
     needed = max(stage.cores_per_trainer for stage in stages)
     return {
         "preset": preset,
