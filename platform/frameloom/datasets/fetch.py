@@ -18,9 +18,10 @@ from pathlib import Path
 
 from ..config import home
 from ..errors import UserError
-from ..storage.files import as_user_error, atomic_write, is_local, open_url, sha256_of
+from ..storage.files import as_user_error, atomic_write, is_local, list_folder, open_url, sha256_of
 from .manifest import ENTRY, Manifest, Shard, Stored
 from .payloads import check
+from .removals import read_removals
 
 BLOCK = 2 << 20  # what a miss brings into the cache: large enough to make the request's own cost small
 # Frames this close are read together with what lies between them.
@@ -34,6 +35,12 @@ CACHE_GB = 50
 
 class Damaged(UserError):
     """A file of a dataset is missing, or is not what its manifest says."""
+
+
+def damaged(url: str, file: Stored, how: str) -> Damaged:
+    if how == "missing" and file.path in read_removals(url).files:
+        return Damaged(f"This version of {url} is gone: `frameloom data erase` or `data prune` deleted {file.path}.")
+    return Damaged(f"{url}/{file.path} is {how}. `frameloom data verify` says how to mend the dataset.")
 
 
 class _File:
@@ -58,12 +65,14 @@ class Store:
     @functools.cached_property
     def _cached(self) -> set[str]:
         manifest = self._manifest
+        with contextlib.suppress(UserError):  # a web server may refuse to say that there is no such record
+            uncache(read_removals(self.url).files)
         with as_user_error(cache_folder()):
             shards = manifest.shards
             return _reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
 
     def damaged(self, file: Stored, how: str) -> Damaged:
-        return Damaged(f"{self.url}/{file.path} is {how}. `frameloom data verify` says how to mend the dataset.")
+        return damaged(self.url, file, how)
 
     def table(self, name: str) -> Path:
         """A checked local copy of one of the manifest's tables."""
@@ -192,6 +201,15 @@ def cache_folder() -> Path:
 
 def _cache_path(file: Stored) -> Path:
     return cache_folder() / file.sha256
+
+
+def uncache(paths: Iterable[str]) -> None:
+    """Deletes this machine's copies of files of a dataset. Their names begin as their checksums do."""
+    if starts := {path.rpartition("/")[2][:20] for path in paths}:
+        with as_user_error(cache_folder()):
+            for name in list_folder(str(cache_folder())):
+                if name[:20] in starts:
+                    (cache_folder() / name).unlink(missing_ok=True)
 
 
 def _reserve(needed: Collection[Stored], wanted: Iterable[Stored]) -> set[str]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import UserError
 from ..storage.files import absolute_url, as_user_error, list_folder, open_url, read_if_there
+from .removals import read_removals
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
@@ -56,6 +57,10 @@ class Shard(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {"tar": self.tar._asdict(), "entries": self.entries._asdict(), "samples": self.samples}
+
+
+Place = tuple[Shard, int]  # of a sample: its shard, and the entry of its JSON
+Moves = dict[Shard, dict[int, Place]]  # for samples of a shard, by their entries, where they have been copied to
 
 
 class Rejection(NamedTuple):
@@ -141,6 +146,10 @@ class StoredSource:
     @property
     def frames(self) -> int:
         return sum(sample.frames for sample in self.samples)
+
+    @property
+    def places(self) -> list[Place]:
+        return [(self.shards[sample.shard], sample.entry) for sample in self.samples]
 
     def to_json(self) -> dict[str, Any]:
         """As a job's stored result holds it."""
@@ -254,6 +263,8 @@ def load(url: str, version: str | None) -> tuple[str, Manifest]:
         raise UserError(_why_none(url))
     path = f"{MANIFESTS}/{version}.json"
     if not re.fullmatch("[0-9a-f]+", version) or (data := read_if_there(f"{url}/{path}")) is None:
+        if why := read_removals(url).why_gone(url, version):
+            raise UserError(why)
         known = versions(url)
         raise UserError(
             f"{url} has no version {version[:40]}. It has: {', '.join(known)}." if known else _why_none(url)

@@ -25,6 +25,7 @@ from ...storage.files import as_user_error, atomic_write, is_local, open_url, sh
 from ...storage.lease import Lease
 from .. import payloads
 from ..manifest import ENTRY, INDEX, SHARDS, SamplePlace, Shard, Stored, StoredSource, size_if_there
+from ..removals import read_removals
 from ..splits.duplicates import Fingerprint
 
 SHARD_BYTES = 128 << 20
@@ -165,7 +166,9 @@ def _removed_after(folder: Path) -> Iterator[None]:
 def store_file(lease: Lease, folder: str, suffix: str, file: Path) -> Stored:
     """It appears whole or not at all. Its name follows from its contents, so a late arrival can do no harm."""
     digest = sha256_of(file)
-    stored = Stored(f"{folder}/{digest[:20]}{suffix}", file.stat().st_size, digest)
+    removed = read_removals(lease.url).files
+    paths = (f"{folder}/{digest[:20]}{f'-{again}' if again else ''}{suffix}" for again in itertools.count())
+    stored = Stored(next(path for path in paths if path not in removed), file.stat().st_size, digest)
     fs, target = open_url(url := f"{lease.url}/{stored.path}")
     lease.check()
     if size_if_there(url) == stored.size:
