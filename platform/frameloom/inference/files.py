@@ -3,11 +3,11 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,22 @@ if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
 MAX_KITTI_BYTES = 16 * 2**20
+T = TypeVar("T")
+
+
+class Watcher:
+    """Sees each file and frame pass, and may raise to stop the work. This one shows the progress on stderr."""
+
+    def opened(self, value: T) -> T:
+        """One input file, as `run` will get it."""
+        return value
+
+    def reading(self, frames: Iterator[T]) -> Iterator[T]:
+        return frames
+
+    def writing(self, frames: Iterator[Frame], result: Result) -> Generator[Frame, None, None]:
+        with Progress("frames", result.length) as progress:
+            yield from progress.counting(frames)
 
 
 def apply(
@@ -41,17 +57,14 @@ def apply(
     output: str | None,
     encoding: Encoding,
     trajectory: str | None = None,
+    watcher: Watcher | None = None,
 ) -> dict[str, Any]:
     """`files` are by input. `load` is called once they have opened, because it takes seconds. Returns the facts."""
-    check_made(task.least_frames())
-    if isinstance(task, SizedTask) and task.output_size:
-        check_size("--size", *task.output_size)
-    as_yuv = bool(output) and ending_of(output or "") in MOVIES
-    with contextlib.ExitStack() as stack:
-        inputs = [_read(one, files.get(one.name, ()), stack, as_yuv) for one in task.inputs_for(config)]
+    watcher, as_yuv = watcher or Watcher(), bool(output) and ending_of(output or "") in MOVIES
+    with open_inputs(task, config, files, watcher, as_yuv) as inputs:
         result, facts = task.run(load(), *inputs), dict[str, Any]()
         if output:
-            facts = {"output": output, **_write(result, output, encoding), **result.facts}
+            facts = {"output": output, **_write(result, output, encoding, watcher), **result.facts}
         if trajectory:
             assert result.cameras
             plot = write_trajectory(trajectory, cameras := result.cameras())
@@ -59,13 +72,25 @@ def apply(
     return facts
 
 
+@contextlib.contextmanager
+def open_inputs(
+    task: Task, config: TrainConfig, files: Mapping[str, Sequence[str]], watcher: Watcher, as_yuv: bool = False
+) -> Iterator[list[Any]]:
+    """The arguments of `task.run`. It refuses all that can be refused without the model."""
+    check_made(task.least_frames())
+    if isinstance(task, SizedTask) and task.output_size:
+        check_size("--size", *task.output_size)
+    with contextlib.ExitStack() as stack:
+        yield [_read(one, files.get(one.name, ()), stack, as_yuv, watcher) for one in task.inputs_for(config)]
+
+
 class FileFootage(Footage):
     """Each pass reads the file anew. With `as_yuv`, frames keep the planes and the colours that the file has."""
 
     can_reread = True
 
-    def __init__(self, path: str, stack: contextlib.ExitStack, as_yuv: bool) -> None:
-        self.name, self._stack, self._as_yuv = path, stack, as_yuv
+    def __init__(self, path: str, stack: contextlib.ExitStack, as_yuv: bool, watcher: Watcher | None = None) -> None:
+        self.name, self._stack, self._as_yuv, self._watcher = path, stack, as_yuv, watcher or Watcher()
         self.video = stack.enter_context(open_video(path))
         self.rate, self.length, self.has_clock = self.video.rate, self.video.length, self.video.timed
         self._unread = [self.video]
@@ -77,7 +102,7 @@ class FileFootage(Footage):
         aspect = video.pixel_aspect if isinstance(video, VideoFile) else Fraction(1)
         form: PixelFormat = Yuv(held, aspect) if self._as_yuv else RGB
         start = Fraction(0)
-        for number, (seconds, picture) in enumerate(pictures, 1):
+        for number, (seconds, picture) in enumerate(self._watcher.reading(pictures), 1):
             stated = exact_time(seconds, self.rate) if self.has_clock else number / self.rate
             end = max(stated, start + Fraction(1, 10**6))
             yield Frame(form.conform(held), start, end, form)
@@ -85,7 +110,7 @@ class FileFootage(Footage):
         yield Frame(form.conform(held), start, self._end(video, start), form)
 
     def at_rate(self, rate: Fraction | None) -> Iterator[np.ndarray]:
-        return (picture for _, picture in self._opened().frames(fps=rate))
+        return (picture for _, picture in self._watcher.reading(self._opened().frames(fps=rate)))
 
     def _opened(self) -> Video:
         return self._unread.pop() if self._unread else self._stack.enter_context(open_video(self.name))
@@ -101,18 +126,18 @@ class FileFootage(Footage):
         return usual
 
 
-def _read(one: Input, paths: Sequence[str], stack: contextlib.ExitStack, as_yuv: bool) -> Any:
+def _read(one: Input, paths: Sequence[str], stack: contextlib.ExitStack, as_yuv: bool, watcher: Watcher) -> Any:
     readers: dict[str, Callable[[str], Any]] = {
         "picture": read_image,
-        "video": lambda path: FileFootage(path, stack, as_yuv),
+        "video": lambda path: FileFootage(path, stack, as_yuv, watcher),
         "poses": _read_poses,
         "cameras": read_kitti,
     }
     if one.many:
-        return [readers[one.kind](path) for path in paths]
+        return [watcher.opened(readers[one.kind](path)) for path in paths]
     if len(paths) > 1 or not (paths or one.optional):
         raise UserError(f"Give one file as {one.name}, not {len(paths)}.")
-    return readers[one.kind](paths[0]) if paths else None
+    return watcher.opened(readers[one.kind](paths[0])) if paths else None
 
 
 def _read_poses(path: str) -> np.ndarray:
@@ -122,7 +147,7 @@ def _read_poses(path: str) -> np.ndarray:
         raise UserError(f"This model takes poses in .npy files, and cannot read {path}: {error}") from None
 
 
-def _write(result: Result, output: str, encoding: Encoding) -> dict[str, Any]:
+def _write(result: Result, output: str, encoding: Encoding, watcher: Watcher) -> dict[str, Any]:
     if result.poses is not None and ending_of(output) == ".npy":
         with staged(output) as partial, partial.open("wb") as file:
             np.save(file, result.poses)
@@ -130,8 +155,7 @@ def _write(result: Result, output: str, encoding: Encoding) -> dict[str, Any]:
     check_made(result.length or 0)
     frames = timed_frames(result)
     first = next(frames)
-    with Progress("frames", result.length) as progress:
-        counted = progress.counting(chain([first], frames))
+    with contextlib.closing(watcher.writing(chain([first], frames), result)) as counted:
         count, seconds = write_frames(output, counted, result.rate, _movie_options(result, first, encoding))
     return {"frames": count, "fps": float(result.rate), "seconds": float(seconds)}
 

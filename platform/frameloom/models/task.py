@@ -53,6 +53,32 @@ class Input:
         return self.array or self.name
 
 
+class Ask(NamedTuple):
+    """An input or an option as the page of `frameloom serve` shows it, in words that need no manual."""
+
+    name: str
+    label: str
+    help: str = ""
+    choices: Mapping[str, str] = {}
+    """For a Literal, the values to offer and their labels. The first is chosen."""
+    kind: str = ""
+    """For an input that takes less here than in general, such as only a `picture`."""
+    optional: bool = False
+    """For an input."""
+
+
+class Use(NamedTuple):
+    """One thing that the page offers to do. `sets` are options that it always sends, or the start of one it asks."""
+
+    title: str
+    asks: tuple[Ask, ...]
+    sets: Mapping[str, Any] = {}
+
+
+ASK_SIZE = Ask("size", "Size", "256 for a square, or 1280x720. The picture's centre is cropped to that shape.")
+ASK_FPS = Ask("fps", "Frames a second")
+
+
 class Size(NamedTuple):
     """What `VideoModel.fitted` brings a picture to."""
 
@@ -123,6 +149,15 @@ class Task(Config):
     def least_frames(self) -> int:
         """Frames that `run` computes before it returns, which a server weighs against its limit."""
         return 0
+
+    def reads_to_the_end(self) -> bool:
+        """Whether `run` reads all of each video, so that a server can refuse a long one from its header."""
+        return True
+
+    @classmethod
+    def uses(cls, config: Any) -> tuple[Use, ...]:
+        """What the server's page offers for this model. Without any, it shows every input and option."""
+        return ()
 
     @classmethod
     def summary(cls) -> str:

@@ -3,12 +3,12 @@
 from collections import Counter
 from fractions import Fraction
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from ...clips.retiming import MAX_RATE, Retiming
-from ..task import Input, Rate, Result, Task
+from ..task import Ask, Input, Rate, Result, Task, Use
 
 if TYPE_CHECKING:
     from ...clips.footage import Footage
@@ -49,6 +49,19 @@ class Interpolate(Task):
         if (self.factor or self.fps or self.slow) if self.pairwise else self.times != (0.5,):
             raise ValueError("--times goes with --pairwise, and --factor, --fps and --slow without it.")
         return self
+
+    @classmethod
+    def uses(cls, config: Any) -> tuple[Use, ...]:
+        video = Ask("input", "Video")
+        repeats = Ask("keep_repeats", "Keep repeated frames", "They are otherwise replaced by motion.")
+        factor = Ask("factor", "Frames for each one", "2 turns 30 frames a second into 60.")
+        fps = Ask("fps", "New frame rate", "Such as 60 or 59.94.")
+        slow = Ask("slow", "Times as long", "2 is half speed.")
+        return (
+            Use("Make it smoother", (video, factor, repeats), {"factor": 2}),
+            Use("Set the frame rate", (video, fps, repeats), {"fps": 60}),
+            Use("Slow it down", (video, slow, repeats), {"slow": 4}),
+        )
 
     def run(self, model: "Interpolator", video: "Footage") -> Result:
         from ...clips.repeats import exposures

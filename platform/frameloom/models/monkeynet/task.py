@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
-from ..task import Input, Length, Rate, Result, Size, SizedTask
+from ..task import ASK_FPS, ASK_SIZE, Ask, Input, Length, Rate, Result, Size, SizedTask, Use
 
 if TYPE_CHECKING:
     import numpy as np
@@ -51,6 +51,22 @@ class Animate(SizedTask):
     @classmethod
     def network_size(cls, config: "MonkeyNetConfig") -> Size:
         return Size(config.model.size, config.model.size, "stretch" if config.model.from_warp else "crop")
+
+    @classmethod
+    def uses(cls, config: "MonkeyNetConfig") -> tuple[Use, ...]:
+        still = Ask("still", "Picture to move")
+        driver = Ask("driver", "Driving video", "It works best if it begins in the picture's pose.")
+        ways = {"measured": "Its optical flow"} if config.model.from_warp else {}
+        ways |= {"relative": "How its keypoints move", "absolute": "Where its keypoints are"}
+        transfer = Ask("transfer", "Take from the video", choices={cls().transfer_for(config.model): ""} | ways)
+        length = Ask("frames", "Length in frames", "By default, as long as the video.")
+        explain = Ask("explain", "Show the workings", "Adds panels with the keypoints, the masks and the flow.")
+        driven = Use("Move like a video", (still, driver, transfer, length, ASK_SIZE, ASK_FPS, explain))
+        alone = Use("Move by itself", (still, length._replace(help=""), ASK_SIZE, ASK_FPS, explain))
+        return (driven, alone) if config.predictor.share else (driven,)
+
+    def reads_to_the_end(self) -> bool:
+        return not (self.frames or self.image_to_video)
 
     def transfer_for(self, settings: "MonkeyNetModelConfig") -> str:
         steers_keypoints = self.scale or self.clamp or self.adapt_covariance

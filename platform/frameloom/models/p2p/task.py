@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ..task import Input, Length, Rate, Result, Size, SizedTask
+from ..task import ASK_FPS, ASK_SIZE, Ask, Input, Length, Rate, Result, Size, SizedTask, Use
 
 if TYPE_CHECKING:
     from ...clips.footage import Footage
@@ -66,6 +66,26 @@ class Generate(SizedTask):
         if config.model.network == "skeleton":
             return (replace(points, kind="poses", shape=(17, 3)),)
         return (replace(points, kind="video") if self.reconstruct else points,)
+
+    @classmethod
+    def uses(cls, config: Any) -> tuple[Use, ...]:
+        points = Ask("points", "Pictures", "Two or more. The clip passes through them in this order.")
+        clip = Ask("points", "Video", "The model renders its first frames again.")
+        if config.model.network == "skeleton":
+            points = Ask("points", "Poses", "Two or more .npy files in order, each with one 17×3 pose.")
+            clip = Ask("points", "Poses", "A .npy file of T×17×3 poses, whose first ones the model makes again.")
+        samples = Ask("samples", "Different clips", "They are laid side by side.")
+        seed = Ask("seed", "Seed", "Another number gives other clips.")
+        options = Ask("frames", "Length in frames"), samples, seed, ASK_SIZE, ASK_FPS
+        rebuild = Use("Rebuild a clip", (clip, *options), {"reconstruct": True})
+        if not config.model.descriptor:
+            return Use("Continue two frames", (points._replace(help="The clip's first two frames."), *options)), rebuild
+        loop = Ask("loop", "Return to the start")
+        continuous = Ask("continuous", "Never jump", "Each stretch starts from the frame that the last one reached.")
+        return Use("From start to end", (points, *options, loop, continuous)), rebuild
+
+    def reads_to_the_end(self) -> bool:
+        return False
 
     def least_frames(self) -> int:
         return sum(self.segments or self.frames) * self.samples

@@ -61,6 +61,8 @@ class ViewingConfig(TrainConfig):
     """What the static and the moving model share."""
 
     task: ClassVar = View
+    has_time: ClassVar[bool] = False
+    """Whether it renders moments between frames."""
 
     schedule: Literal["halving", "decay"] = "halving"
     """`halving` is the paper's: after a third, half, two thirds and five sixths. `decay` warms up, then falls to 0."""

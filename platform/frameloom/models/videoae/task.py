@@ -11,7 +11,7 @@ from pydantic import AliasChoices, Field
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
-from ..task import MAX_FRAMES, Input, Length, Rate, Result, Size, SizedTask
+from ..task import ASK_FPS, ASK_SIZE, MAX_FRAMES, Ask, Input, Length, Rate, Result, Size, SizedTask, Use
 
 if TYPE_CHECKING:
     import numpy as np
@@ -59,6 +59,30 @@ class View(SizedTask):
     @classmethod
     def network_size(cls, config: Any) -> Size:
         return Size(config.scene.size, config.scene.size, config.scene.fit)
+
+    @classmethod
+    def uses(cls, config: Any) -> tuple[Use, ...]:
+        picture, video, last = Ask("input", "Picture", kind="picture"), Ask("input", "Video"), (ASK_SIZE, ASK_FPS)
+        names = "circle", "orbit", "left", "right", "up", "down", "forward", "back"
+        path = Ask("path", "Camera move", choices={name: name.capitalize() for name in names})
+        amount = Ask("amount", "Distance", "In half-widths of the picture; for an orbit, in radians.")
+        length = Ask("frames", "Length in frames")
+        smooth = Ask("smooth", "Steadiness", "Frames to average on either side. 0 holds the first frame's view.")
+        follow = Ask("follow", "Video to follow", "The picture is seen as this video's camera moves.")
+        cameras = Ask("cameras", "Camera path", "A text file in KITTI's format: twelve numbers for each frame.")
+        moments = Ask("time", "Moments", "Time passes through these. 0.5 lies between the first two frames.")
+        held = path._replace(choices={"still": "None", **path.choices})
+        in_time = Use("See other moments", (video, moments, held, amount, length, *last), {"time": "0 1"})
+        return (
+            *([in_time] if config.has_time else []),
+            Use("Move the camera", (picture, path, amount, length, *last), {"frames": FRAMES}),
+            Use("Stabilise", (video, smooth, *last), {"stabilise": True}),
+            Use("Follow a video", (picture, follow, *last)),
+            Use("Follow my own path", (picture, cameras, *last), {"path": "cameras"}),
+        )
+
+    def reads_to_the_end(self) -> bool:
+        return not (self.path or self.time or self.mode in ("path", "time"))
 
     def run(self, model: "Viewer", video: "Footage", follow: "Footage | None", cameras: "np.ndarray | None") -> Result:
         mode, path = self._mode(follow, cameras), self.path if cameras is None else cameras

@@ -45,6 +45,7 @@ class VideoAE4DConfig(ViewingConfig):
     family: ClassVar[str] = "videoae4d"
     clip_flags: ClassVar[str] = "--frames, --strides"
     needs_base: ClassVar[bool] = True
+    has_time: ClassVar[bool] = True
 
     frames: int = Field(ge=3)
     """Length of a training clip."""
