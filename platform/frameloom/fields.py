@@ -23,6 +23,14 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        *parents, last = name.split(".")
+        functools.reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, nested)[last] = value
+    return nested
+
+
 def fields_of(config: BaseModel) -> dict[str, Any]:
     return flatten(config.model_dump(mode="json"))
 
@@ -56,10 +64,7 @@ def with_new_fields(kind: type[BaseModel], stored: Mapping[str, Any]) -> dict[st
 
     A field that was added since gets its default, which must therefore be the earlier behaviour.
     """
-    nested: dict[str, Any] = {}
-    for name, value in stored.items():
-        *parents, last = name.split(".")
-        functools.reduce(lambda holder, parent: holder.setdefault(parent, {}), parents, nested)[last] = value
+    nested = nest(stored)
     try:
         return {**stored, **fields_of(kind.model_validate({k: v for k, v in nested.items() if k in kind.model_fields}))}
     except ValidationError:  # they are another network's

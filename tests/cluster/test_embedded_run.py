@@ -82,7 +82,7 @@ def test_mlflow_holds_the_whole_story(trained, there):
     wanted = {"loss/kl", "loss/cpc", "val/score", "baseline/cross-fade/psnr", "clips_per_second", "data_wait_share"}
     assert wanted <= run.data.metrics.keys()
     assert [metric.step for metric in there.get_metric_history(trained.run_id, "loss/kl")] == list(range(1, 21))
-    assert [file.path for file in there.list_artifacts(trained.run_id, "samples")] == ["samples/step-0000020.png"]
+    assert [file.path for file in there.list_artifacts(trained.run_id, "samples")] == ["samples/step-0000020.mp4"]
     with open(there.download_artifacts(trained.run_id, "config.yaml")) as file:
         assert yaml.safe_load(file)["model"]["alpha_cpc"] == 50
     assert there.get_model_version("first", "1").tags["weights_sha256"] == trained.weights_sha256

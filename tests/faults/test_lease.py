@@ -314,9 +314,8 @@ def test_a_frozen_command_that_was_superseded_changes_nothing(request, squares, 
     result = json.loads(out)
     assert client().get_run(result["run_id"]).info.status == "FINISHED"
     if command == "train":
-        assert sorted(name[:14] for name in list_folder(folder) if "step" in name) == [
-            f"step-{n:09d}" for n in (110, 115, 120)
-        ]
+        best = max(client().get_metric_history(result["run_id"], "val/score"), key=lambda metric: metric.value).step
+        assert Checkpoints(folder).steps() == sorted({best, 110, 115, 120}, reverse=True)
     else:
         assert len(result["trials"]) == 3
 

@@ -1,4 +1,6 @@
 import copy
+import gzip
+import itertools
 import json
 
 import pytest
@@ -9,15 +11,16 @@ from hypothesis import strategies as st
 
 from frameloom.errors import Diverged, UserError
 from frameloom.models.contract import Draws
-from frameloom.models.spec import Plateau, Update
+from frameloom.models.spec import Objective, Plateau, Update
 from frameloom.models.tensors import to_float
+from frameloom.storage.files import read_if_there
 from frameloom.training import checkpoints as checkpoints_module
 from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.group import ProcessGroup
 from frameloom.training.loop import Loop
 from frameloom.training.optimizer import Optimizer, PlateauScheduler
-from frameloom.training.timeline import rows_of, timeline
-from frameloom.training.trainer import Trainer, new_model
+from frameloom.training.timeline import Event, rows_of, timeline
+from frameloom.training.trainer import Trainer, new_model, section
 from support.models import StagedConfig, random_batches
 from support.runs import writable
 
@@ -59,7 +62,10 @@ def test_each_stage_trains_its_own_parts_and_freezes_the_rest(tmp_path):
 
     assert changed(0, 8) == {"generator", "critic"}
     assert changed(8, 12) == {"predictor"}  # running statistics included
-    assert seen[8][1].keys() == {"loss/generator", "loss/critic", "clips_per_second", "data_wait_share"}
+    own = {f"{kind}/{update}" for kind in ("loss", "lr", "grad_norm") for update in ("generator", "critic")}
+    assert seen[8][1].keys() == own | {"clips_per_second", "data_wait_share", "memory/host_gb"}
+    assert [seen[step][1]["lr/generator"] for step in (1, 8)] == pytest.approx([0.01, 0.0025])
+    assert 0.1 < seen[8][1]["memory/host_gb"] < 100
 
 
 def test_a_step_is_plain_adam_on_gradients_taken_at_the_same_weights():
@@ -192,3 +198,60 @@ def test_a_plateau_lowers_the_rate_as_pytorchs_scheduler_does(epochs, patience):
             watch.observe(torch.tensor(loss * share), step)
         scheduler.step(loss)
         assert float(watch.state["factor"]) == pytest.approx(optimizer.param_groups[0]["lr"], rel=1e-5, abs=0)
+
+
+def scored(folder, scores, higher_is_better=True, **options):
+    class Scored(StagedConfig):
+        def objective(self):
+            return Objective("score", higher_is_better)
+
+    def validate(model, step):
+        return Event(step, {"val/score": scores[step]})
+
+    return loop_in(folder, Scored(**CONFIG.model_dump()), validate=validate, validate_at=frozenset(scores), **options)
+
+
+@pytest.mark.parametrize(("higher_is_better", "best"), [(True, 3), (False, 9)])
+@pytest.mark.parametrize("killed_at", [3, 4, 9])
+def test_the_best_checkpoint_is_kept_over_stages_and_kills(tmp_path, higher_is_better, best, killed_at):
+    """Neither is a step at which a checkpoint is due. The lowest score is a tie, which the later step wins."""
+    scores, objective = {1: 0.5, 3: 0.9, 5: 0.1, 9: 0.1, 11: 0.3, 12: 0.8}, Objective("score", higher_is_better)
+    run_until(reference := loop_in(tmp_path / "reference"), best)
+    run_until(scored(tmp_path, scores, higher_is_better, checkpoint_every=2), killed_at)
+    list(scored(tmp_path, scores, higher_is_better, checkpoint_every=2).run())
+    assert Checkpoints(str(tmp_path)).steps() == [12, 11, 10, best]
+    assert_same(
+        section(Checkpoints(str(tmp_path)).load(pytest.fail, best_by=objective).state, "model/"), weights(reference)
+    )
+
+    next(tmp_path.glob(f"step-*{best}-*")).write_bytes(b"")
+    warnings = []
+    assert Checkpoints(str(tmp_path)).load(warnings.append, best_by=objective).step == (12 if higher_is_better else 11)
+    assert f"step {best} is damaged" in warnings[0]
+
+
+@pytest.mark.parametrize(("best_by", "overtaken_at"), [(None, 0), *((Objective("score", True), n) for n in range(3))])
+def test_a_checkpoint_that_is_replaced_while_it_is_read_is_not_called_damaged(
+    tmp_path, monkeypatch, best_by, overtaken_at
+):
+    events, reads = scored(tmp_path, {step: step for step in range(1, 13)}).run(), itertools.count()
+    assert [event.step for event in itertools.islice(events, 3)] == [0, 1, 2]
+
+    def overtaken(*arguments):
+        if next(reads) == overtaken_at:
+            list(events)
+        return read_if_there(*arguments)
+
+    monkeypatch.setattr(checkpoints_module, "read_if_there", overtaken)
+    assert Checkpoints(str(tmp_path)).load(pytest.fail, best_by=best_by).step == 12
+
+
+@pytest.mark.parametrize(("killed_at", "name"), [(0, "steps-10-12"), (10, "steps-11-12")])
+def test_a_profile_holds_a_few_steps_and_changes_nothing(tmp_path, unbroken, killed_at, name):
+    run_until(loop_in(tmp_path, checkpoint_every=2), killed_at)
+    loop = loop_in(tmp_path, profiled=True)
+    [files] = [event.files for event in loop.run() if event.files]
+    trace = json.loads(gzip.decompress(files[f"profile/{name}.pt.trace.json.gz"]))
+    assert sum(event["name"] == "aten::_fused_adamw_" for event in trace["traceEvents"]) == min(3, 12 - killed_at)
+    assert b"aten::convolution_backward" in files[f"profile/{name}.txt"]
+    assert_same(weights(loop), unbroken)

@@ -13,6 +13,7 @@ COMMANDS = {
     "presets": "List the presets, with the data they need and their cost",
     "train": "Train a preset and register the model",
     "sweep": "Search a preset's loss weights and register the best model",
+    "runs": "List runs and sweeps with their state, or delete one",
     "evaluate": "Score models on held-out clips, beside trivial baselines",
     "models": "List the registry's models, or trace one to its run and data",
     "promote": "Make a version the champion, unless the champion is better",

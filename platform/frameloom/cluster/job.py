@@ -61,17 +61,17 @@ class TrainingJob:
             else:
                 model.start_from(ray.get(self.base))
 
+        validating = functools.partial(validate, dataset, micro_batch=micro_batch)
         yield from Loop(
             trainer=Trainer(config, new_model(config), device, compiled=self.request.compiled, micro_batch=micro_batch),
             batches=Stream(self.dataset, config.seed, self.placement),
             checkpoints=Checkpoints(self.folder, self.lease),
             initialise=initialise,
-            validate=None
-            if self.validate_at is None
-            else functools.partial(validate, dataset, micro_batch=micro_batch),
+            validate=None if self.validate_at is None else validating,
             validate_at=self.validate_at or frozenset(),
             checkpoint_every=self.request.checkpoint_every,
             stop_wanted=stop_wanted,
+            profiled=self.request.profiled,
         ).run()
 
 

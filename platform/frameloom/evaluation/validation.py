@@ -1,4 +1,4 @@
-"""The quick look at held-out clips that a run takes now and then: a few scores, and a picture of its results."""
+"""The quick look at held-out clips that a run takes now and then: a few scores, and samples of its results."""
 
 import numpy as np
 import torch
@@ -13,13 +13,14 @@ from .score import MODEL, SEED, score
 
 CLIPS = 3
 MARGIN, GAP, WIDTH = 100, 10, 1100
+LARGEST_VIDEO = (1920, 1440)
 
 
 def validate(dataset: Dataset, model: VideoModel, step: int, micro_batch: int | None = None) -> Event:
     batches = held_out_batches(model, dataset, "val", micro_batch)
     with short_of_memory(model.config, max(map(len, batches))):
         means = {name: own.means() for name, own in score(model, model.config.validation(), batches).items()}
-        samples = picture(model, batches)
+        samples = np.stack([_fit_for_video(frame) for frame in animation(model, batches)])
     metrics: dict[str, float] = {}
     for predictor, own in means.items():
         prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"
@@ -58,6 +59,12 @@ def animation(model: VideoModel, batches: list[np.ndarray]) -> list[np.ndarray]:
     rows = _preview(model, batches)
     times = range(min(frames.shape[1] for frames in rows.values()))
     return [_sheet([{label: np.hstack(list(frames[:, time])) for label, frames in rows.items()}]) for time in times]
+
+
+def _fit_for_video(frame: np.ndarray) -> np.ndarray:
+    """With even sides, without which browsers play no H.264."""
+    (image := Image.fromarray(frame)).thumbnail(LARGEST_VIDEO)
+    return np.pad(np.asarray(image), [(0, image.height % 2), (0, image.width % 2), (0, 0)], constant_values=255)
 
 
 @torch.no_grad()

@@ -15,8 +15,9 @@ from ..storage.lease import Lease
 from ..tracking import registry
 from ..tracking.runs import Run
 from ..training.timeline import Event
+from .listing import holds_checkpoints, own_files
 from .publish import publish
-from .record import RunRecord, folder_of, read_base, read_record, version_in_use, write_record
+from .record import LEFT_OVER, RunRecord, folder_of, read_base, read_record, version_in_use, write_record
 from .request import RunRequest
 from .search import Space, Status, Trial, best_of, describe_space, propose, quarters_done
 
@@ -143,9 +144,11 @@ def check_sweep(
     if request.workers and request.workers.min != request.workers.max:
         raise UserError("Every trial of a sweep has the same number of workers, so give --workers one number.")
     searched = {f"search.{name}": values for name, values in describe_space(space).items()}
-    if record := read_record(folder_of("sweeps", request.name, request.storage)):
+    if record := read_record(folder := folder_of("sweeps", request.name, request.storage)):
         dataset = version_in_use(dataset, request.data, record)
         request.refuse_changes(record.settings, request.settings(dataset) | searched)
+    elif holds_checkpoints(own_files(folder)):
+        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. {LEFT_OVER}")
     request.check(dataset, fresh=not record)
     try:
         dataset.clips(request.config.validation().clips, "val")

@@ -14,14 +14,21 @@ from typing import Any
 from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..datasets.manifest import split_version, versions
-from ..errors import UserError
+from ..errors import Stopped, UserError
 from ..evaluation.lineage import Seen
+from ..fields import nest
+from ..models.catalog import config_of
+from ..models.spec import TrainConfig
 from ..storage.files import absolute_url, is_local, open_url, read_if_there
-from ..storage.lease import Lease, leased
+from ..storage.lease import Lease, LeaseLost, leased
 from ..storage.retry import retrying
 
 log = logging.getLogger(__name__)
 FORMAT = 1
+RECORD = "record.json"
+DELETED = {"format": FORMAT, "deleted": True}
+"""Takes the place of the record as the first step of deleting."""
+LEFT_OVER = "Use another --name, or `frameloom runs delete`."
 SECONDS_BETWEEN_PROBES, SLOW_SECONDS = 3, 1.5
 
 
@@ -32,6 +39,16 @@ class RunRecord:
     dataset_url: str
     run_id: str | None = None
     progress: dict[str, Any] = field(default_factory=dict)
+    """A sweep's `trials`; the `holder` of the lease that wrote it; and, once that ends, its `state` and any `cause`."""
+
+    def config(self) -> TrainConfig:
+        """For a sweep, that of its first trial."""
+        others = ("family", "dataset", "init_from", "search")
+        return config_of(self.settings["family"], {k: v for k, v in nest(self.settings).items() if k not in others})
+
+
+class Damaged(UserError):
+    """A file was read, and is not what Frameloom wrote."""
 
 
 @dataclass(frozen=True)
@@ -58,24 +75,44 @@ def working_on(folder: str, dataset: Dataset) -> Iterator[Lease]:
             threading.Thread(target=_watch, args=(remote, done), daemon=True).start()
         try:
             yield lease
+        except Exception as error:
+            with contextlib.suppress(UserError, LeaseLost), retrying(0):  # the first error is the one to tell
+                if not isinstance(error, Stopped):
+                    _note_failure(lease, error)
+            raise
+        else:
+            if (record := read_record(folder)) and record.progress.get("state") != "finished":
+                write_record(lease, record, state="finished")
         finally:
             done.set()
 
 
+def _note_failure(lease: Lease, error: Exception) -> None:
+    """Unless the command was refused before it wrote the record, which leaves the run as it was."""
+    if (record := read_record(lease.url)) and record.progress.get("holder") == lease.token:
+        write_record(lease, record, state="failed", cause=str(error).partition("\n")[0] or type(error).__name__)
+
+
 def read_record(folder: str) -> RunRecord | None:
-    if (stored := _read_json(f"{folder}/record.json")) is None:
+    if (stored := _read_json(f"{folder}/{RECORD}", "format")) in (None, DELETED):
         return None
     if (found := stored.pop("format")) > FORMAT:
         raise UserError(f"{folder} has run format {found}; this Frameloom reads up to {FORMAT}.")
     return RunRecord(**stored)
 
 
-def write_record(lease: Lease, record: RunRecord) -> None:
-    lease.write(f"{lease.url}/record.json", json.dumps({"format": FORMAT, **asdict(record)}, indent=1).encode())
+def is_deleted(folder: str) -> bool:
+    return _read_json(f"{folder}/{RECORD}", "format") == DELETED
+
+
+def write_record(lease: Lease, record: RunRecord, **ending: str) -> None:
+    progress = {key: value for key, value in record.progress.items() if key not in ("state", "cause")}
+    stored = {"format": FORMAT, **asdict(record), "progress": progress | {"holder": lease.token, **ending}}
+    lease.write(f"{lease.url}/{RECORD}", json.dumps(stored, indent=1).encode())
 
 
 def read_base(folder: str) -> BaseRecord | None:
-    stored = _read_json(f"{folder}/base.json")
+    stored = _read_json(f"{folder}/base.json", "model")
     return None if stored is None else BaseRecord(stored["model"], [Seen(*row) for row in stored["seen"]])
 
 
@@ -83,13 +120,14 @@ def write_base(lease: Lease, base: BaseRecord) -> None:
     lease.write(f"{lease.url}/base.json", json.dumps(vars(base)).encode())
 
 
-def _read_json(url: str) -> Any:
+def _read_json(url: str, key: str) -> Any:
+    """An object that has `key`."""
     if (data := read_if_there(url)) is None:
         return None
-    try:
-        return json.loads(data)
-    except ValueError:
-        raise UserError(f"{url} is damaged. Use another --name to start again.") from None
+    with contextlib.suppress(ValueError):
+        if isinstance(stored := json.loads(data), dict) and key in stored:
+            return stored
+    raise Damaged(f"{url} is damaged. Use another --name to start again.")
 
 
 def version_in_use(asked: Dataset, data: str, record: RunRecord) -> Dataset:

@@ -27,7 +27,7 @@ from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
 from ..training.memory import check_micro_batch
 from .loading import locate
-from .record import BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
+from .record import LEFT_OVER, BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -68,6 +68,7 @@ class RunRequest:
     compiled: bool = False
     micro_batch: int | None = None
     checkpoint_every: int | None = None
+    profiled: bool = False
 
     def on_its_base(self) -> "RunRequest":
         """With the settings that follow from --init-from, for a model that is built on another."""
@@ -186,7 +187,7 @@ def check_run(request: RunRequest, dataset: Dataset) -> tuple[RunRequest, Datase
         longer = {"steps": max(request.config.steps, record.settings["steps"])}
         request.refuse_changes(record.settings | longer, request.settings(dataset))
     elif saved:
-        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. Use another --name.")
+        raise UserError(f"{folder} has checkpoints and no record.json to say how they were made. {LEFT_OVER}")
     elif record and record.settings != request.settings(dataset):
         record = None  # nothing was saved under this name, so nothing is lost by giving it away
     request.check(dataset, fresh=not saved)

@@ -101,11 +101,11 @@ def _s3_code(error: Exception) -> str | None:
     return (getattr(error.__cause__, "response", None) or {}).get("Error", {}).get("Code")
 
 
-def read_if_there(url: str) -> bytes | None:
-    """None only where the storage says that there is no such file. Any other failure raises."""
+def read_if_there(url: str, limit: int | None = None) -> bytes | None:
+    """At most `limit` bytes. None only where the storage says that there is no such file. Any other failure raises."""
     fs, path = open_url(url)
     with as_user_error(url), _unless_absent():
-        return fs.cat_file(path)
+        return fs.cat_file(path, end=limit)
     return None
 
 

@@ -2,15 +2,17 @@
 
 A lease is a numbered file in `.claims/`, made only if it is absent, and the highest number holds. Numbers only grow,
 so a holder that was superseded finds out however late it wakes. The holder rewrites its file every few seconds, and
-another command takes over once it has watched the file stand still. No clocks are compared.
+another command takes over once it has watched the file stand still. No clocks are compared for that.
 """
 
 import contextlib
+import fcntl
 import functools
 import itertools
 import logging
 import os
 import re
+import shutil
 import socket
 import tempfile
 import threading
@@ -19,15 +21,20 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from ..errors import RunError, UserError
 from .files import absolute_url, as_user_error, is_local, list_folder, open_url, read_if_there, write_new, write_whole
+from .retry import wait_limit
 
 log = logging.getLogger(__name__)
 BEAT_SECONDS, LEASE_SECONDS = 2.0, 20.0
 FOLDER, RELEASED = ".claims", b"released"
+_HEARTBEAT = re.compile(rb"([0-9a-f]{32}) \d+ (\S*)")
+_stood_still: set[bytes] = set()
+"""Heartbeats that this process has watched in vain. None is ever written twice."""
 
 
 class LeaseLost(RunError):
@@ -76,6 +83,16 @@ class Lease:
                 if not _delete(scratch, self.url):
                     fs.pipe_file(staged, b"")
 
+    def withdraw(self, url: str) -> None:
+        """Removes a local file that a successor may write again. As in `write`, a move that comes late fails."""
+        with as_user_error(url):
+            os.mkdir(scratch := self.scratch())
+            try:
+                self.check()
+                os.replace(url, f"{scratch}/file")
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
     def remove(self, url: str) -> bool:
         """A file or a folder. False where deleting is not allowed.
 
@@ -103,6 +120,26 @@ def leased(url: str, advice: str) -> Iterator[Lease]:
                     raise lost[0] from None
     finally:
         _lock_path(token).unlink(missing_ok=True)
+
+
+def holder(url: str) -> Literal["none", "alive", "silent", "dead"]:
+    """Only looks. A holder on another machine is watched, for as long as a command that would take over.
+
+    A silent one may be waiting for storage, and counts as dead once it would have given up. That is the one place
+    where clocks are compared, and it decides nothing but whether a bystander tries to take the lease.
+    """
+    while newest := _newest(url):
+        if (first := read_if_there(file := _file(url, newest))) in (None, RELEASED):
+            break
+        if (is_alive := _lives_here(first)) is not None:
+            return "alive" if is_alive else "dead"
+        if (now := _watch(file, first, f"The command that holds {url}{_where(first)} is silent.")) == first:
+            fs, path = open_url(file)
+            with as_user_error(file):
+                return "dead" if time.time() - fs.modified(path).timestamp() > wait_limit() else "silent"
+        if now not in (None, RELEASED):
+            return "alive"
+    return "none"
 
 
 def acquire(url: str, token: str, advice: str) -> Lease:
@@ -153,33 +190,48 @@ def _is_abandoned(url: str, number: int, advice: str) -> bool:
     first = read_if_there(_file(url, number))
     if first is None or first == RELEASED:
         return first == RELEASED
-    parts = re.fullmatch(r"([0-9a-f]{32}) \d+ (\S*)", first.decode(errors="replace"))
-    if parts and _died_here(parts[1]):
+    if _lives_here(first) is False:
+        _lock_path(first[:32].decode()).unlink(missing_ok=True)
         return True
-    where = f" (on {parts[2]})" if parts else ""
+    notice = f"The command that holds {url}{_where(first)} is silent. Taking over after {LEASE_SECONDS:g} s."
+    if (now := _watch(_file(url, number), first, notice)) not in (first, None, RELEASED):
+        raise UserError(f"Another command is working on {url}{_where(first)}. {advice}")
+    return now == first
+
+
+def _watch(file: str, first: bytes, notice: str) -> bytes | None:
+    """What the file changes to, or `first` if it stands still for the length of a lease."""
     began, is_told = time.monotonic(), False
-    while (waited := time.monotonic() - began) < LEASE_SECONDS:
+    while (waited := time.monotonic() - began) < LEASE_SECONDS and first not in _stood_still:
         if waited > 2 * BEAT_SECONDS and not is_told:
             is_told = True
-            log.info("The command that holds %s%s is silent. Taking over after %g s.", url, where, LEASE_SECONDS)
+            log.info("%s", notice)
         time.sleep(BEAT_SECONDS / 4)
-        if (now := read_if_there(_file(url, number))) in (None, RELEASED):
-            return False
-        if now != first:
-            raise UserError(f"Another command is working on {url}{where}. {advice}")
-    return True
+        if (now := read_if_there(file)) != first:
+            return now
+    if _HEARTBEAT.fullmatch(first):
+        _stood_still.add(first)
+    return first
 
 
-def _died_here(token: str) -> bool:
-    """A holder locks a file on its own machine, so that its death there is known without waiting."""
-    if not (path := _lock_path(token)).exists():
-        return False
+def _lives_here(heartbeat: bytes) -> bool | None:
+    """A holder locks a file on its own machine, so that its death there is known without waiting. None elsewhere."""
+    if not (parts := _HEARTBEAT.fullmatch(heartbeat)):
+        return None
     try:
-        with FileLock(path, blocking=False):
-            path.unlink(missing_ok=True)
-    except (Timeout, PermissionError):
-        return False
-    return True
+        with _lock_path(parts[1].decode()).open("rb") as file:
+            fcntl.flock(
+                file, fcntl.LOCK_SH | fcntl.LOCK_NB
+            )  # shared, so that two who ask do not take each other for it
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, PermissionError):
+        return None
+    return False
+
+
+def _where(heartbeat: bytes) -> str:
+    return f" (on {parts[2].decode(errors='replace')})" if (parts := _HEARTBEAT.fullmatch(heartbeat)) else ""
 
 
 def _delete(url: str, root: str) -> bool:

@@ -3,10 +3,13 @@
 import contextlib
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
@@ -17,11 +20,12 @@ from ..storage.lease import Lease, LeaseLost
 from ..storage.retry import Backoff, retrying, wait_limit
 from ..training.timeline import Event
 from . import embedded
-from .connection import MISSING, ServerUnavailable, ignoring, is_embedded, mlflow_errors
+from .connection import MISSING, ServerUnavailable, connect, ignoring, is_embedded, mlflow_errors
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_FLUSHES, WAIT_SECONDS = 5, 60
-TAG = "frameloom."
+SAMPLE_SECONDS, SAMPLE_FPS = 6, 4
+TAG, RUNNING = "frameloom.", "status = 'RUNNING'"
 T = TypeVar("T")
 
 
@@ -37,7 +41,7 @@ class Run:
     ) -> None:
         self.client, self.id, self.lease, self.wait_seconds = client, "", lease, min(wait_seconds, wait_limit())
         self._metrics: list[Metric] = []
-        self._pictures: list[Event] = []
+        self._files: dict[str, bytes] = {}
         self._notes: dict[str, Any] = {}
         self._logged: dict[str, int] = {}
         self._next_flush = 0.0
@@ -100,15 +104,16 @@ class Run:
             if event.step > self._logged.get(key, -1):
                 self._logged[key] = event.step
                 self._metrics.append(Metric(key, value, int(time.time() * 1000), event.step))
-        if event.picture is not None:
-            self._pictures.append(event)
+        self._files |= event.files
+        if event.samples is not None:
+            self._files[f"samples/step-{event.step:07d}.mp4"] = _video(event.samples)
         if time.monotonic() >= self._next_flush:
             self.check_lease()
             try:
                 self._flush()
             except LeaseLost:
                 raise
-            except Exception:  # pictures go to an artifact store, whose client has errors of its own
+            except Exception:  # files go to an artifact store, whose client has errors of its own
                 log.warning("MLflow does not answer. Its metrics are kept, and will be sent again.")
                 self._next_flush = time.monotonic() + 6 * SECONDS_BETWEEN_FLUSHES
 
@@ -150,13 +155,37 @@ class Run:
     def _flush(self) -> None:
         self.client.log_batch(self.id, self._metrics, tags=_tags(self._notes))
         self._metrics, self._notes = [], {}
-        while self._pictures:
-            step, picture = self._pictures[0].step, self._pictures[0].picture
-            assert picture is not None
-            self.check_lease()
-            self.client.log_image(self.id, Image.fromarray(picture), f"samples/step-{step:07d}.png")
-            del self._pictures[0]
+        for path in list(self._files):
+            folder, _, name = path.rpartition("/")
+            with tempfile.TemporaryDirectory() as scratch:
+                (file := Path(scratch, name)).write_bytes(self._files[path])
+                self.check_lease()
+                self.client.log_artifact(self.id, str(file), folder)
+            del self._files[path]
         self._next_flush = time.monotonic() + SECONDS_BETWEEN_FLUSHES
+
+
+def left_running(run_id: str) -> list[str]:
+    """Those of a run and its nested runs that this MLflow shows as running, the run itself last."""
+    if is_embedded() and not embedded.database().exists():
+        return []
+    client = connect()
+    with mlflow_errors(), ignoring(MISSING):
+        info = client.get_run(run_id).info
+        nested = client.search_runs([info.experiment_id], f"tags.`mlflow.parentRunId` = '{run_id}' and {RUNNING}")
+        is_running = (info.status, info.lifecycle_stage) == ("RUNNING", "active")
+        return [run.info.run_id for run in nested] + [run_id] * is_running
+    return []
+
+
+def _video(frames: np.ndarray) -> bytes:
+    """Played several times over, since MLflow's player does not loop."""
+    from ..media.writer import write_clip
+
+    rounds = -(-SAMPLE_SECONDS * SAMPLE_FPS // len(frames))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_clip(str(file := Path(scratch, "samples.mp4")), [*frames] * rounds, SAMPLE_FPS)
+        return file.read_bytes()
 
 
 def _tags(tags: Mapping[str, Any]) -> list[RunTag]:

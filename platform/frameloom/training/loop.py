@@ -1,6 +1,8 @@
 """A run from its first step to its last: steps, log points, validation and checkpoints."""
 
 import math
+import resource
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ from ..models.contract import VideoModel
 from ..models.spec import Stage
 from ..models.tensors import to_device
 from .checkpoints import Checkpoint, Checkpoints
+from .profile import Profile
 from .timeline import Event, rows_of, timeline
 from .trainer import Trainer
 
@@ -40,6 +43,7 @@ class Loop:
     checkpoint_every: int | None = None
     """In steps. None is about once a minute, and less often where that would take over 5% of the time."""
     stop_wanted: Callable[[], bool] = lambda: False
+    profiled: bool = False
 
     def run(self) -> Generator[Event, None, None]:
         """The first event holds the step that the run starts from."""
@@ -48,7 +52,9 @@ class Loop:
         log_every = min(100, max(1, total // 100))
         meter = Meter()
         next_tick, next_save = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
-        with closing(self._steps(done)) as steps:
+        profile = Profile(done, total if self.profiled and group.is_rank_zero else done, trainer.device)
+        with closing(self._steps(done)) as steps, closing(profile):
+            profile.reach(done)
             for done, terms, clips, waited in steps:
                 stopping = group.broadcast_int(group.is_rank_zero and self.stop_wanted())
                 if group.is_rank_zero:
@@ -56,7 +62,7 @@ class Loop:
                     event = Event(done)
                     validating = done in self.validate_at or done == total
                     if done % log_every == 0 or validating:
-                        event, meter = Event(done, meter.read(done)), Meter()
+                        event, meter = Event(done, meter.read(done) | self._readings()), Meter()
                     if validating and self.validate:
                         scored = self.validate(trainer.evaluating(), done)
                         require_finite(scored.metrics, done)
@@ -64,11 +70,14 @@ class Loop:
                     history += [Event(done, event.metrics)] if event.metrics else []
 
                     now, every = time.monotonic(), self.checkpoint_every
-                    if stopping or done == total or (done % every == 0 if every else now >= next_save):
+                    is_due = done % every == 0 if every else now >= next_save
+                    if is_due or stopping or done == total or event.validation:  # which may be the best
                         meter.losses(done)
                         self._save(done, history)
                         next_save = now + max(SECONDS_BETWEEN_CHECKPOINTS, 20 * (time.monotonic() - now))
-                    if event.metrics or stopping or now >= next_tick:
+                    if files := profile.reach(done):
+                        event = replace(event, files=files)
+                    if event.metrics or files or stopping or now >= next_tick:
                         next_tick = now + SECONDS_BETWEEN_TICKS
                         yield event
                 if stopping:
@@ -108,7 +117,17 @@ class Loop:
         state = self.trainer.state()
         if not all(value.isfinite().all() for value in state.values()):
             raise Diverged(f"Training diverged: the weights are not finite at step {step}. Try a lower --lr.")
-        self.checkpoints.save(Checkpoint(step, state, events))
+        objective = self.trainer.config.objective() if self.validate else None
+        self.checkpoints.save(Checkpoint(step, state, events), objective)
+
+    def _readings(self) -> dict[str, float]:
+        """The last step's learning rates and gradient norms, and the most memory that this process has held."""
+        readings = {name: float(value) for name, value in self.trainer.readings().items()}
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        readings["memory/host_gb"] = host / 1e9
+        if self.trainer.device.type == "cuda":
+            readings["memory/gpu_gb"] = torch.cuda.max_memory_allocated(self.trainer.device) / 1e9
+        return {name: value for name, value in readings.items() if math.isfinite(value)}  # a norm may overflow
 
 
 def _timed(batches: Iterator[torch.Tensor]) -> Iterator[tuple[torch.Tensor, float]]:

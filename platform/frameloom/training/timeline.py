@@ -42,10 +42,13 @@ class Event:
     step: int
     """Steps finished so far."""
     metrics: dict[str, float] = field(default_factory=dict)
-    picture: np.ndarray | None = None
+    samples: np.ndarray | None = None
+    """Frames that show the model's results, as uint8 T×H×W×3."""
     warning: str | None = None
     is_replay: bool = False
     """From a checkpoint: whoever missed it the first time may log it now."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """To keep with the run, by path."""
 
     @property
     def validation(self) -> dict[str, float]:
