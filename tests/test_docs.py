@@ -95,10 +95,10 @@ def test_the_manual_runs_from_start_to_end(tmp_path):
         text = NOT_FROM_THE_START.split(page.read_text())[0]
         for words, is_job in commands(text):
             line = " ".join(words).replace("-small", "-tiny").replace("~/", "")
-            if not (is_job or re.search(r"s3://|--recipe|^serve|^extend|nextframe", line)):
+            if not (is_job or re.search(r"s3://|--recipe|^serve|^extend|nextframe|authors", line)):
                 run([*FRAMELOOM, *re.sub(r"--(steps|trials) \d+", r"--\1 4", line).split()], **there)
                 ran.add(words[0])
         for program in blocks(text, "python"):
             tracking = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/.frameloom/mlflow.db"}
             run([sys.executable, "-c", program], **there | {"env": environment | tracking})
-    assert ran >= {*main.COMMANDS, *tasks()} - {"serve", "demo", "doctor"}
+    assert ran >= {*main.COMMANDS, *tasks()} - {"serve", "demo", "doctor", "import"}

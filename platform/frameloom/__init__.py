@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .api.evaluate import EvaluateResult, evaluate
+from .api.importing import ImportResult, import_model
 from .api.settings import DryRun
 from .api.shard import ShardResult, shard
 from .api.sweep import SweepResult, sweep
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Diverged", "DryRun", "EvaluateResult", "NoSuchModel", "RunError", "ShardResult", "Stopped", "SweepResult",
-    "TrainResult", "UserError", "evaluate", "load_model", "open_dataset", "shard", "sweep", "train",
+    "Diverged", "DryRun", "EvaluateResult", "ImportResult", "NoSuchModel", "RunError", "ShardResult", "Stopped",
+    "SweepResult", "TrainResult", "UserError", "evaluate", "import_model", "load_model", "open_dataset", "shard",
+    "sweep", "train",
 ]  # fmt: skip
 _Uri = str | os.PathLike[str]
 

@@ -15,7 +15,7 @@ from frameloom.models.monkeynet.keypoints import render
 from frameloom.models.p2p.network import roll_out
 from frameloom.models.published import layouts
 from frameloom.training.conversion import converted, misfits
-from frameloom.training.torch_files import read_saved
+from frameloom.training.torch_files import Saved, read_saved
 from support.published import by_entry, save_on_a_gpu
 
 SCENE_GAINS = {"feature_extraction": 1, "encoder_3d/module.conv3d": 2.5, "pose_pred": 20, "upconv_final": 0.1}
@@ -128,15 +128,15 @@ def test_an_imported_network_computes_what_the_authors_does(name, outputs, share
         pytest.skip("no outputs of the authors' code beside the checkout")
     golden = dict(np.load(stem.with_suffix(".golden.npz")))
     shapes = json.loads(stem.with_suffix(".keys.json").read_bytes())
-    tensors = {key: weight(key, shape, GAINS[config.family]) for key, shape in shapes.items()}
-    total = sum(np.abs(tensor.numpy()).sum(dtype=np.float64) for tensor in tensors.values())
+    weights = [weight(key, shape, GAINS[config.family]) for key, shape in shapes.items()]
+    total = sum(np.abs(tensor.numpy()).sum(dtype=np.float64) for tensor in weights)
     assert total == pytest.approx(golden.pop("weight_sum").item(), rel=1e-9)
 
-    entries = by_entry(tensors)
+    # The files hold each tensor's number in place of its values, which would be up to 600 MB.
+    entries = by_entry({key: torch.tensor(number) for number, key in enumerate(shapes)})
     files = entries if outputs is bmbc else {"checkpoint": entries}
-    saved = read_saved([save_on_a_gpu(content, tmp_path / file) for file, content in files.items()])
-    for file in files:  # they are up to 600 MB
-        (tmp_path / file).unlink()
+    numbers = read_saved([save_on_a_gpu(content, tmp_path / file) for file, content in files.items()]).tensors
+    saved = Saved({key: weights[number] for key, number in numbers.items()})
     assert misfits(saved, layout, config) == []
     with torch.no_grad():
         made = outputs(converted(saved, layout, config))

@@ -15,6 +15,7 @@ COMMANDS = {
     "sweep": "Search a preset's loss weights and register the best model",
     "runs": "List runs and sweeps with their state, or delete one",
     "evaluate": "Score models on held-out clips, beside trivial baselines",
+    "import": "Register a checkpoint that a paper's own code saved",
     "models": "List the registry's models, or trace one to its run and data",
     "promote": "Make a version the champion, unless the champion is better",
     "export": "Write a model as a folder that loads without MLflow",
@@ -43,7 +44,8 @@ def _run(command: str, argv: list[str]) -> None:
     if sys.platform == "win32":
         raise UserError("Frameloom runs on Linux and macOS. On Windows, install it inside WSL 2.")
     if command in COMMANDS:
-        module = importlib.import_module(f".{SHARED_MODULES.get(command, command)}", __package__)
+        name = "importing" if command == "import" else SHARED_MODULES.get(command, command)
+        module = importlib.import_module(f".{name}", __package__)
         return getattr(module, command if command in SHARED_MODULES else "main")(argv)
     from ..models.catalog import tasks
 

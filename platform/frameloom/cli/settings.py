@@ -20,15 +20,13 @@ from .keywords import Function, flags_of, summary_of
 
 def parse_run(function: Function, argv: list[str], more: str = "", **kinds: Any) -> tuple[dict[str, Any], bool]:
     """Like `parse_keywords`, with the preset's fields that were given, by dotted name. `more` ends the summary."""
-    command, summary = function.__name__.lstrip("_"), f"{summary_of(function)} {more}".strip()
+    command, summary = function.__name__.lstrip("_").partition("_")[0], f"{summary_of(function)} {more}".strip()
     own = [field for field in flags_of(function, train, **kinds) if field[0] not in TrainConfig.model_fields]
     settled = _preset_in(argv)
     if not settled["preset"]:
         if {"-h", "--help"} & set(argv):
             parse(record(f"{summary} Put --help after a preset to see its settings.", own), argv, command)
-        raise UserError(
-            f"Name a preset first, as in `frameloom {command} p2p-small ...`. `frameloom presets` lists them."
-        )
+        raise UserError(f"Name a preset first, as in `frameloom {command} PRESET ...`. `frameloom presets` lists them.")
     flags = _flags_of(catalog.preset(settled["preset"]))
     settings: Any = Annotated[type(flags), tyro.conf.arg(name="", help="")]
     keywords = vars(parse(record(summary, [*own, ("settings", settings, flags)]), argv, command, both_ways=True))

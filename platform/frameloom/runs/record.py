@@ -61,9 +61,13 @@ class BaseRecord:
 
 def folder_of(kind: str, name: str, storage: str | None) -> str:
     """`kind` is `runs` or `sweeps`."""
+    check_name(name)
+    return f"{absolute_url(storage or storage_root())}/{kind}/{name}"
+
+
+def check_name(name: str) -> None:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise UserError(f"The name {name!r} must be up to 100 letters, digits, dots, hyphens and underscores.")
-    return f"{absolute_url(storage or storage_root())}/{kind}/{name}"
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 CARD = "README.md"
 FACTS = {
     "preset": "Preset",
+    "imported_from": "Imported from",
+    "terms": "Terms",
     "step": "Steps",
     "dataset": "Dataset",
     "sources": "Source videos trained on",
@@ -26,9 +28,7 @@ FACTS = {
 def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> str:
     config, task = model.config, model.config.task
     count = sum(parameter.numel() for parameter in model.parameters())
-    facts = [f"| {title} | {_code(lineage[key])} |" for key, title in FACTS.items() if key in lineage]
-    metric = config.objective().metric
-    scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
+    facts = [f"| {title} | {_code(lineage[key])} |" for key, title in FACTS.items() if lineage.get(key)]
     examples, size = signature_inputs(config), task.network_size(config)
     about = {name: option.help for option in options_of(task) for name in option.names}
     about |= {one.key: one.help for one in task.inputs if one.flag}
@@ -45,9 +45,7 @@ def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> st
             f"\nA Frameloom `{config.family}` model of {count:,} parameters.\n",
             "| | |\n|---|---|",
             *facts,
-            "\n## Validation\n",
-            *([f"| | {metric} |\n|---|---|", *scores] if scores else ["The dataset had no usable `val` clips."]),
-            "\nIt has been measured only on footage like its own. `frameloom evaluate` scores it on yours.",
+            *(_origin(lineage) if "imported_from" in lineage else _validation(config.objective().metric, lineage)),
             "\n## Use\n",
             f"{task.summary()}{resizing}\n",
             f"`frameloom {task.command} MODEL ...`, `frameloom.load_model(MODEL)`, or for a registered version "
@@ -58,6 +56,25 @@ def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> st
             "",
         ]
     )
+
+
+def _validation(metric: str, lineage: Mapping[str, Any]) -> list[str]:
+    scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
+    return [
+        "\n## Validation\n",
+        *([f"| | {metric} |\n|---|---|", *scores] if scores else ["The dataset had no usable `val` clips."]),
+        "\nIt has been measured only on footage like its own. `frameloom evaluate` scores it on yours.",
+    ]
+
+
+def _origin(lineage: Mapping[str, Any]) -> list[str]:
+    return [
+        "\n## Origin\n",
+        "These weights were imported, and have not been scored. Their files have the layout of the paper's authors, "
+        "and do not say who trained them or on what. So `frameloom evaluate` cannot tell whether your held-out "
+        "footage is new to them, and the settings for training are the preset's, not a record.",
+        *([f"\n{lineage['notes']}"] if lineage.get("notes") else []),
+    ]
 
 
 def _code(value: object) -> str:

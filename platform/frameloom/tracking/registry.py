@@ -71,7 +71,7 @@ def register(
     client, config, sha256 = run.client, model.config, weights_sha256(model)
     path = f"model-{step}-{sha256[:8]}"  # so that no upload, however late, replaces other weights
     facts = {"family": config.family, "step": step, "weights_sha256": sha256, **tags}
-    sources = len({stretch.digest for stretch in seen})
+    sources = tags.get("sources", len({stretch.digest for stretch in seen}))
     lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation), "left_out": left_out or {}}
     facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
     card = model_card(name, model, lineage)

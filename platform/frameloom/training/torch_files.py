@@ -1,5 +1,6 @@
 """Reads files that `torch.save` wrote, without running anything in them."""
 
+import contextlib
 import hashlib
 import io
 import re
@@ -71,8 +72,9 @@ def _why_unreadable(data: bytes, error: Exception) -> str:
         return f"names {named[1]}. Only tensors and plain values are read, because anything else could run code."
     if data[:512].lstrip().startswith(b"<"):
         return "is a web page. Download the file itself with a browser."
-    if zipfile.is_zipfile(io.BytesIO(data)) and b"data.pkl" not in data:
-        return "is an archive. Unpack it, and give the files in it."
+    with contextlib.suppress(zipfile.BadZipFile):
+        if not any(name.endswith("/data.pkl") for name in zipfile.ZipFile(io.BytesIO(data)).namelist()):
+            return "is an archive. Unpack it, and give the files in it."
     return "is not a whole file of torch.save's. It may have been cut short."
 
 
