@@ -75,7 +75,7 @@ def test_imposed_splits(run, tmp_path):
     ("flags", "recipe", "message"),
     [
         ("--size 0", "", "size is '0'"),
-        ("--size big", "", "N, WxH or native"),
+        ("--size big", "", "N or WxH"),
         ("--fps nan", "", "fps is 'nan'"),
         ("--split random", "", "auto, folders, time"),
         ("--split none.csv", "", "does not exist"),

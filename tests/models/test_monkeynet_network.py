@@ -78,7 +78,7 @@ def test_a_sharp_peak_gives_its_pixel_and_stays_finite(row, column):
     points = from_logits(logits.requires_grad_())
     assert points.mean.flatten().tolist() == pytest.approx([2 * column / 15 - 1, 2 * row / 15 - 1], abs=1e-3)
     assert torch.linalg.eigvalsh(points.covariance).min() > 0
-    render(Keypoints(points.mean, with_floor(points.covariance, 0.001)), 16, None).square().sum().backward()
+    render(Keypoints(points.mean, with_floor(points.covariance, 0.001)), (16, 16), None).square().sum().backward()
     assert logits.grad.isfinite().all()
 
 
@@ -102,9 +102,9 @@ def test_the_floor_scales_only_what_lies_below_it(first, second, angle):
 
 def test_maps_peak_at_one_over_the_divisor_or_sum_to_one():
     points = Keypoints(torch.tensor([[[-0.5, 0.25]]]), torch.tensor([[[[0.05, 0.02], [0.02, 0.03]]]]))
-    maps = render(points, 9, 100)[0, 0]
+    maps = render(points, (9, 9), 100)[0, 0]
     assert maps.max() == maps[5, 2] == pytest.approx(0.01)
-    assert render(points, 9, None).sum() == pytest.approx(1)
+    assert render(points, (9, 9), None).sum() == pytest.approx(1)
 
 
 def test_at_first_the_background_mask_leads_and_only_the_motion_head_learns():
@@ -133,7 +133,7 @@ def test_a_keypoint_that_moves_right_takes_its_part_right():
     warped = model.frames(source, moved).warped
     torch.testing.assert_close(warped[..., 5:], picture[..., :-5])
     assert warped[..., :5].abs().max() < 1e-9
-    torch.testing.assert_close(deform(picture, corner_grid(32, picture)[None]), picture)
+    torch.testing.assert_close(deform(picture, corner_grid((32, 32), picture)[None]), picture)
 
 
 def test_group_blocks_keep_keypoints_apart():

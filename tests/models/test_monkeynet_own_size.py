@@ -159,7 +159,7 @@ def test_a_model_that_paints_writes_its_own_size_and_says_so(caplog):
     painter, still = small().float().eval(), scene(DOWN)
     made = painter.animate(still, [still])
     assert made.shape == (1, 32, 32, 3)
-    assert "central square at 32 px" in caplog.text
+    assert "centre at 32×32" in caplog.text
     assert np.array_equal(painter.animate(still, [still], size="80x40")[0], resized(made[0], (80, 40)))
     with pytest.raises(UserError, match="paints"):
         painter.animate(still, [still], transfer="measured")

@@ -39,7 +39,7 @@ def test_flow_is_bounded_and_empty_volumes_have_none():
 @both_networks
 def test_untrained_it_is_the_static_model(name):
     model = new_model(preset(name)).eval()
-    change = model.change(*torch.rand(2, 1, 3, model.size, model.size))
+    change = model.change(*torch.rand(2, 1, 3, *model.shape))
     for time in (0, 0.3, 1):
         torch.testing.assert_close(model.moment(change, time), model.static(change, time), atol=1e-4, rtol=0)
 

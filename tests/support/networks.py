@@ -16,8 +16,8 @@ from torch import nn
 from frameloom.fields import fields_of, with_fields
 from frameloom.models.bmbc.config import SmallConfig
 from frameloom.models.catalog import presets
+from frameloom.models.contract import PerceptualModel
 from frameloom.models.layers import vgg
-from frameloom.models.videoae.viewer import Viewer
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 
@@ -34,7 +34,7 @@ LIMITS = {
     "motion_size": 32, "keypoints": 3, "max_width": 8, "motion_depth": 3, "depth": 3, "residual_blocks": 1,
     "critic_blocks": 2, "critic_width": 4, "predictor_width": 8,
     "widths": (4, 6, 8), "radii": (1, 2), "dense": (8, 4), "refiner": (4, 4), "dilations": (1, 2), "convolutions": 2,
-    "unit": 4, "context": 4, "layers": 2, "growth": 4, "filter.blocks": 2,
+    "unit": 4, "context": 4, "layers": 2, "growth": 4, "filter.blocks": 2, "flow_channels": 32,
     "model.blocks": (1, 2, 1, 1), "base.blocks": (1,) * 4,
 }
 """The most that a setting may be, by the end of its name."""
@@ -47,8 +47,10 @@ def shrunk(config):
         name: limit if isinstance(limit, tuple) else min(value, limit)
         for name, value in fields.items()
         for ending, limit in LIMITS.items()
-        if f".{name}".endswith(f".{ending}")
+        if f".{name}".endswith(f".{ending}") and value is not None
     }
+    if config.family == "p2p":
+        changes["model.size"] = 64  # as recorded
     if "model.motion_size" in fields and fields["model.motion_size"] < fields["model.size"]:
         changes["model.motion_size"] = changes["model.size"] // 2
     return with_fields(config, changes)
@@ -81,7 +83,7 @@ def _narrow_vgg(dtype):
 @contextlib.contextmanager
 def narrow_vgg():
     """The perceptual loss on a shrunk, seeded VGG, in the model's own precision."""
-    with mock.patch.object(Viewer, "vgg", property(lambda model: _narrow_vgg(next(model.parameters()).dtype))):
+    with mock.patch.object(PerceptualModel, "vgg", property(lambda model: _narrow_vgg(next(model.parameters()).dtype))):
         yield
 
 

@@ -21,9 +21,8 @@ from frameloom.evaluation.validation import picture
 from frameloom.fields import fields_of, with_fields
 from frameloom.models import tensors
 from frameloom.models.catalog import presets
-from frameloom.models.contract import Draws
+from frameloom.models.contract import Draws, PerceptualModel
 from frameloom.models.layers.vgg import VGG16
-from frameloom.models.videoae.viewer import Viewer
 from frameloom.models.weights import read_model, save_model
 from frameloom.training.loop import on_device
 from frameloom.training.timeline import timeline
@@ -107,7 +106,7 @@ def test_a_step_stays_on_its_device_and_never_reads_it(name, monkeypatch):
     config = presets()[name].config.model_copy(update={"batch_size": 2})
     with torch.device("meta"):
         model, vgg = config.build(), VGG16()
-    monkeypatch.setattr(Viewer, "vgg", property(lambda self: vgg))
+    monkeypatch.setattr(PerceptualModel, "vgg", property(lambda self: vgg))
     trainer = Trainer(config, model, torch.device("meta"))
     with NothingFromTheHost():
         for terms in step_each_stage(trainer):

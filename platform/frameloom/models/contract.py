@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from ..clips.footage import Frame, as_rgb
 from ..errors import UserError
 from . import calls
+from .layers.hub import pretrained
+from .layers.vgg import VGG16
 from .layers.warp import resize
-from .spec import Protocol, TrainConfig
+from .spec import PerceptualConfig, Protocol, TrainConfig
 from .task import Size
-from .tensors import to_device, to_float
+from .tensors import to_device, to_float, widened
 
 
 class Draws:
@@ -78,6 +80,9 @@ class Scores:
 class VideoModel(nn.Module, ABC):
     """A network with its losses and scoring. Its `Task` is declared by its configuration."""
 
+    can_widen = False
+    """Whether it can start from a narrower model. `tensors.widened` says what that asks of the network."""
+
     def __init__(self, config: TrainConfig) -> None:
         super().__init__()
         self.config = config
@@ -94,13 +99,17 @@ class VideoModel(nn.Module, ABC):
 
     def start_from(self, other: "VideoModel") -> None:
         """Take over a trained model's weights, in place of `prepare` (`--init-from`)."""
-        shapes = [{name: value.shape for name, value in model.state_dict().items()} for model in (self, other)]
+        own, weights = self.state_dict(), other.state_dict()
+        if self.can_widen and own.keys() == weights.keys():
+            weights = {name: widened(weights[name], own[name]) for name in own}
+        shapes = [{name: value.shape for name, value in state.items()} for state in (own, weights)]
         if shapes[0] != shapes[1]:
             raise UserError(
                 f"--init-from names a {other.config.family} model whose network differs from this one. "
-                "Give the --model settings that it has; `frameloom models MODEL --json` lists them."
+                "Give the --model settings that it has; `frameloom models MODEL --json` lists them. "
+                "`--init-from none` starts from nothing."
             )
-        self.load_state_dict(other.state_dict())
+        self.load_state_dict(weights)
 
     def compilable(self) -> Iterator[nn.Module]:
         """What `--compile` compiles: by default the outermost parts that have a `forward`."""
@@ -149,6 +158,18 @@ class VideoModel(nn.Module, ABC):
     def fitted(self, picture: np.ndarray | Frame) -> Tensor:
         """A picture of any size, as 1×3×H×W at the task's `network_size`. No interface resizes in any other way."""
         return fit_picture(picture, self.config.task.network_size(self.config), self.device)
+
+
+class PerceptualModel(VideoModel):
+    """One that can train with a perceptual loss."""
+
+    config: PerceptualConfig
+
+    @property
+    def vgg(self) -> VGG16:
+        if not self.config.vgg:
+            raise UserError("The perceptual loss needs VGG-16: give --vgg a hub name or a folder.")
+        return pretrained(VGG16, self.config.vgg, self.device)
 
 
 def _with_forward(holder: nn.Module) -> Iterator[nn.Module]:

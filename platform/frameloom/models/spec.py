@@ -185,6 +185,13 @@ class TrainConfig(Config):
         return None
 
 
+class PerceptualConfig(TrainConfig):
+    """For a `PerceptualModel`."""
+
+    vgg: Pretrained = "timm/vgg16.tv_in1k"
+    """The VGG-16 of the perceptual loss: a hub name or a folder."""
+
+
 @dataclass(frozen=True)
 class Preset:
     """A ready configuration. A family's `presets` module lists them in `PRESETS`, by `FAMILY-VARIANT`."""
@@ -194,6 +201,8 @@ class Preset:
     cost: str
     earlier: Mapping[str, object] = field(default_factory=dict)
     """Settings that an earlier release gave other values, by dotted name. A run that began with those keeps them."""
+    init_from: str | None = None
+    """The MODEL that a run starts from, unless --init-from names another."""
 
 
 def refuse_ambiguous_weights(config: Config) -> None:

@@ -3,7 +3,6 @@
 A family declares one `Task`. Its command, HTTP form, MLflow signature and card all derive from that.
 """
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from pydantic import AliasChoices, BeforeValidator, Field, ValidationError
 from ..clips.retiming import ASSUMED_RATE, parse_rate
 from ..config import Config
 from ..errors import UserError, suggest
+from ..sizes import sides_of, written
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .spec import TrainConfig
 
 RESERVED_NAMES = ("model", "output", "trajectory", "json", "help", "format", "crf", "mute")
-MAX_FRAMES, MAX_SIDE = 5_000_000, 4096
+MAX_FRAMES = 5_000_000
 Length = Annotated[int, Field(ge=1, le=MAX_FRAMES)]
 """An option that counts frames."""
 Rate = Annotated[Fraction, BeforeValidator(parse_rate)]
@@ -219,21 +219,13 @@ def option_error(error: ValidationError) -> UserError:
     return UserError(f"--{str(problem['loc'][0]).replace('_', '-')} {cause}, not {problem['input']}.")
 
 
-def _checked_size(value: object) -> str:
-    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower().replace("×", "x")
-    if not re.fullmatch(r"\d{1,4}(x\d{1,4})?", text) or not all(0 < int(side) <= MAX_SIDE for side in text.split("x")):
-        raise ValueError(f"must be N or WxH, such as 256 or 1280x720, with sides of at most {MAX_SIDE}")
-    return text
-
-
 class SizedTask(Task):
     """A task that answers at the size of its picture."""
 
-    size: Annotated[str, BeforeValidator(_checked_size)] | None = None
+    size: Annotated[str, BeforeValidator(lambda size: str(written(*sides_of(size))))] | None = None
     """N for a square, or WxH. The picture's centre is cropped to that shape and scaled. By default its own size."""
 
     @property
     def output_size(self) -> tuple[int, int] | None:
         """Width and height, for `clips.footage.resized`."""
-        sides = self.size and self.size.split("x")
-        return (int(sides[0]), int(sides[-1])) if sides else None
+        return sides_of(self.size) if self.size else None

@@ -31,6 +31,21 @@ def zero_init(layer: M) -> M:
     return layer
 
 
+def widened(narrow: Tensor, fresh: Tensor) -> Tensor:
+    """A convolution's trained weight or bias inside a `fresh` one with a multiple of its channels. Else unchanged.
+
+    The trained channels are spread evenly, so they stay in place where equally wide maps are joined or split. They get
+    nothing from the new ones at first, so a network without normalisation computes what the narrow one did.
+    """
+    counts = list(zip(fresh.shape[:2], narrow.shape[:2], strict=False))
+    if fresh.shape[2:] != narrow.shape[2:] or any(new % old for new, old in counts):
+        return narrow
+    places, wide = tuple(slice(None, None, new // old) for new, old in counts), fresh.clone()
+    wide[places[:1]] = 0
+    wide[places] = narrow.to(wide.device)
+    return wide
+
+
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     """Through pinned memory on a GPU, where a copy from ordinary memory would stall the host."""
     with warnings.catch_warnings():

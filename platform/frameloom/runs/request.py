@@ -71,12 +71,14 @@ class RunRequest:
     profiled: bool = False
 
     def on_its_base(self) -> "RunRequest":
-        """With the settings that follow from --init-from, for a model that is built on another."""
+        """With the model to start from settled and, for one that is built on another, the settings that follow."""
+        preset = presets(self.config.family).get(self.preset)
+        init_from = None if self.init_from == "none" else self.init_from or (preset.init_from if preset else None)
         if not self.config.needs_base:
-            return self
-        if self.init_from is None:
+            return replace(self, init_from=init_from)
+        if init_from is None:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
-        return replace(self, config=self.config.built_on(read_config(locate(self.init_from).folder)))
+        return replace(self, init_from=init_from, config=self.config.built_on(read_config(locate(init_from).folder)))
 
     def as_begun(self, kind: str) -> "RunRequest":
         """With its preset's earlier values where the stored run has them, so that its first command resumes it.

@@ -11,8 +11,10 @@ from ...config import Config
 from ...errors import UserError, suggest
 from ...fields import describe
 from ...media.limits import MAX_PIXELS
+from ...sizes import sides_of
 from ..manifest import EARLIER_SETTINGS
 
+MAX_STORED_SIDE = 16384
 Split = Literal["train", "val", "test"]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
@@ -79,13 +81,13 @@ class Recipe(Config):
     @field_validator("size", mode="before")
     @classmethod
     def _canonical_size(cls, value: object) -> str:
-        text = str(value).strip().lower()
-        if text == "native":
-            return text
-        if not (found := re.fullmatch(r"([0-9]{1,9})(?:\s*[x×]\s*([0-9]{1,9}))?", text)):
-            raise ValueError("must be N, WxH or native")
-        width, height = int(found[1]), int(found[2] or found[1])
-        if not 0 < width * height <= MAX_PIXELS or max(width, height) > 16384:
+        if str(value).strip().lower() == "native":
+            return "native"
+        try:
+            width, height = sides_of(value, MAX_STORED_SIDE)
+        except ValueError as error:
+            raise ValueError(f"{error}, or native") from None
+        if width * height > MAX_PIXELS:
             raise ValueError("must be from 1×1 to 8192×8192 pixels")
         return f"{width}x{height}"
 
@@ -101,8 +103,7 @@ class Recipe(Config):
 
     @property
     def frame_size(self) -> tuple[int, int] | None:
-        width, _, height = self.size.partition("x")
-        return (int(width), int(height)) if height else None
+        return None if self.size == "native" else sides_of(self.size, MAX_STORED_SIDE)
 
     @property
     def has_split_rules(self) -> bool:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ...clips.spec import ClipSpec
 from ...config import Config
+from ...sizes import FrameSize, require_sides, sides_of
 from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, halved_at, linear_decay
 from .task import Interpolate
 
@@ -15,12 +16,23 @@ if TYPE_CHECKING:
     from .small.model import SmallModel
 
 
+class Net(Config):
+    size: FrameSize | None = None
+    """Of the training crops, in place of --crop: N or WxH, in multiples of 16. The trained model runs at any size."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.size:
+            require_sides("size", self.size, multiple=16, least=16)
+        return self
+
+
 class InterpolationConfig(TrainConfig):
     """What the networks share: how they are used and scored."""
 
     family: ClassVar[str] = "bmbc"
     task: ClassVar = Interpolate
-    clip_flags: ClassVar[str] = "--crop"
+    clip_flags: ClassVar[str] = "--model.size"
 
     crop: int = Field(ge=16, multiple_of=16)
     """Side of the square training crops."""
@@ -28,6 +40,11 @@ class InterpolationConfig(TrainConfig):
     """Whole-frame triplets that each validation scores."""
     test_clips: PositiveInt
     """Most triplets that `evaluate` scores at ×2. It takes a third as many clips at ×4 and a seventh at ×8."""
+    model: Net
+
+    @property
+    def crop_size(self) -> tuple[int, int]:
+        return sides_of(self.model.size or self.crop)
 
     def validation(self) -> Protocol:
         return Protocol("x2", ClipSpec(length=3), self.val_clips, batch_size=1)
@@ -89,7 +106,7 @@ class FilterNet(Config):
         return self.context if self.variant == "all" else 0
 
 
-class PaperNet(Config):
+class PaperNet(Net):
     motion: MotionNet = MotionNet()
     filter: FilterNet = FilterNet()
     context_weights: Pretrained = "timm/resnet18.tv_in1k"
@@ -112,7 +129,7 @@ class PaperConfig(InterpolationConfig):
         return PaperModel(self)
 
     def stages(self) -> tuple[Stage, ...]:
-        clips = ClipSpec(length=3, size=(self.crop, self.crop), fit="crop", mirror=True, rotate=True, reverse=True)
+        clips = ClipSpec(length=3, size=self.crop_size, fit="crop", mirror=True, rotate=True, reverse=True)
         plan = (
             ("motion", "motion", halved_at(1 / 2)),
             ("motion-ends", "motion", halved_at(0, 0, 1 / 3, 2 / 3)),  # goes on where the first stage stopped
@@ -134,7 +151,7 @@ class PaperConfig(InterpolationConfig):
         return {"model.smoothness": Range(low=1e-3, high=0.3, log=True)}
 
 
-class SmallNet(Config):
+class SmallNet(Net):
     width: PositiveInt = 32
     """Channels of the network that every level shares."""
     depth: PositiveInt = 4
@@ -168,7 +185,7 @@ class SmallConfig(InterpolationConfig):
         clips = ClipSpec(
             length=3,
             strides=(1, 2),
-            size=(self.crop, self.crop),
+            size=self.crop_size,
             fit="crop",
             scales=(1, 2, 3, 4),
             crop_candidates=8,

@@ -10,6 +10,7 @@ _REDUCED = PaperNet(
     quick_start=True,
 )
 _SMALL = SmallNet(context=64, structure_weight=0.1)
+_BASE = SmallNet(width=64, context=128, scenes=1, structure_weight=0.15)
 
 PRESETS = {
     "bmbc-tiny": Preset(
@@ -32,6 +33,12 @@ PRESETS = {
         "Frame interpolation for real footage, up to 4K",
         "8 min on two cores",
         {"steps": 5500, "lr": 3e-3, "model.context": 0, "model.structure_weight": 0},
+    ),
+    "bmbc-base": Preset(
+        SmallConfig(steps=160_000, batch_size=16, lr=5e-4, crop=256, val_clips=32, test_clips=420, model=_BASE),
+        "builtin:bmbc, twice as wide and trained on your footage",
+        "a night on one GPU",
+        init_from="builtin:bmbc",
     ),
     "bmbc-vimeo90k": Preset(
         PaperConfig(steps=3_750_000, batch_size=4, lr=1e-4, crop=256, val_clips=64, test_clips=4000, model=PaperNet()),

@@ -40,16 +40,17 @@ class VGG16(nn.Module):
                 yield features
             features = layer(features)
 
-    def targets(self, pictures: Tensor, side: int) -> list[Tensor]:
+    def targets(self, pictures: Tensor, side: int | None = None) -> list[Tensor]:
         with torch.no_grad():
             return self._first_four(pictures, side)
 
-    def loss(self, made: Tensor, targets: list[Tensor], side: int) -> Tensor:
-        """The sum of four stages' mean absolute differences, on pictures resized to `side`.
+    def loss(self, made: Tensor, targets: list[Tensor], side: int | None = None) -> Tensor:
+        """The sum of four stages' mean absolute differences, on pictures whose longer side is resized to `side`.
 
         Its gradient is taken at once, a few pictures at a time, so that no features wait for the backward pass.
         """
-        each, total = max(1, PIXELS_AT_ONCE // side**2) if made.is_cpu else len(made), made.new_zeros(())
+        each = max(1, PIXELS_AT_ONCE // targets[0].shape[2:].numel()) if made.is_cpu else len(made)
+        total = made.new_zeros(())
         for part, *wanted in zip(*(maps.split(each) for maps in (made, *targets)), strict=True):
             pictures = part.detach().requires_grad_()
             errors = [F.l1_loss(*pair) for pair in zip(self._first_four(pictures, side), wanted, strict=True)]
@@ -58,8 +59,10 @@ class VGG16(nn.Module):
             total = total + error.detach() + ((part - pictures.detach()) * slope).sum()
         return total
 
-    def _first_four(self, pictures: Tensor, side: int) -> list[Tensor]:
-        return list(islice(self.stages(resize(pictures, (side, side))), 4))
+    def _first_four(self, pictures: Tensor, side: int | None) -> list[Tensor]:
+        shape = pictures.shape[2:]
+        size = [max(16, length * side // max(shape)) for length in shape] if side else shape
+        return list(islice(self.stages(resize(pictures, size)), 4))
 
     def lpips(self, truth: Tensor, others: Sequence[Tensor]) -> Tensor:
         """LPIPS 0.1 (Zhang et al., 2018) of each of K batches against the N×3×H×W truth, as K×N.

@@ -78,9 +78,9 @@ def centres(height: int, width: int, device: torch.device) -> Tensor:
     return pixel_grid((height, width), device)[None]
 
 
-def corner_grid(side: int, like: Tensor) -> Tensor:
-    """side×side×2, with `corners`."""
-    return pixel_grid((side, side), like.device, like.dtype, corners=True).movedim(0, -1).contiguous()
+def corner_grid(shape: Sequence[int], like: Tensor) -> Tensor:
+    """H×W×2, with `corners`."""
+    return pixel_grid(tuple(shape), like.device, like.dtype, corners=True).movedim(0, -1).contiguous()
 
 
 def positions(motion: Tensor, scale: float = 1.0) -> Tensor:

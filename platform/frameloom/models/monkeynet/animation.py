@@ -1,6 +1,7 @@
 """What `animate` does: motion is found on small copies, and applied to the still's own pixels."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from torch import Tensor
 from ...clips.footage import resized
 from ...errors import UserError
 from ..contract import fit_picture
-from ..layers.warp import resize, sample, warp
+from ..layers.warp import resize, sample, vector, warp
 from ..task import Size
 from ..tensors import autocast, to_uint8
 from .keypoints import Keypoints, Transfer, flow_picture, masks_picture, with_keypoints
@@ -57,7 +58,8 @@ class Animation:
         self.carry = Transfer(
             self.transfer in ("relative", "measured"), options.scale, options.clamp, options.adapt_covariance
         )
-        self.at_once = max(1, PIXELS_AT_ONCE * (16 if model.device.type == "cuda" else 1) // model.size**2)
+        pixels = math.prod(settings.shape)
+        self.at_once = max(1, PIXELS_AT_ONCE * (16 if model.device.type == "cuda" else 1) // pixels)
         if settings.from_warp:
             aspect, still = still.shape[1] / len(still), resized(still, options.output_size)
             height, width = still.shape[:2]
@@ -65,11 +67,12 @@ class Animation:
             if options.explain and width > WIDEST_PANEL:
                 still = resized(still, (WIDEST_PANEL, max(1, height * WIDEST_PANEL // width)))
             self.still = fit_picture(still, None, model.device)
-            self.small = fit_picture(still, Size(*working_size(height, width)[::-1], "stretch"), model.device)
+            shape = working_size(height, width, 0 if self.transfer == "measured" else pixels)
+            self.small = fit_picture(still, Size(*shape[::-1], "stretch"), model.device)
         else:
             self.still = self.small = model.fitted(still)
             if still.shape[:2] != self.small.shape[2:]:
-                log.warning("This model paints its pixels, so it animates the central square at %d px.", model.size)
+                log.warning("This model paints its pixels, so it animates the centre at %d×%d.", *settings.shape[::-1])
         with autocast(model.config.precision, model.device):
             picture = self._for_network(self.small)
             self.source = model.source(picture, model.detector(picture))
@@ -110,7 +113,8 @@ class Animation:
         """The network's flow and retouching, less its errors at rest, and only where something changed."""
         size, before, onto_still = self.small.shape[2:], self.small, torch.zeros_like(self.small[:, :2])
         resting = self._carried(self.first.points) if self.carry.relative else self.source.points
-        rest = self._generated(resting)
+        rest, (height, width) = self._generated(resting), self.model.settings.shape
+        to_edges = vector(1 - 1 / width, 1 - 1 / height, self.model.device)  # the network's units reach to corners
         if self.carry.relative:
             onto_still = alignment(self.small, self.first.pictures, self.source.points, self.first.points)
             before = warp(self.first.pictures, onto_still)
@@ -118,7 +122,7 @@ class Animation:
             made = self._generated(driving := self._carried(poses.points))
             # Those errors belong to the still's pose. Far from it, taking them away would leave its outline behind.
             share = ((driving.mean - resting.mean).square().sum(-1).mean(1) / -(REST_RADIUS**2)).exp().view(-1, 1, 1, 1)
-            flows = (made.motion.flow - share * rest.motion.flow) * (1 - 1 / self.model.size)  # from corners to edges
+            flows = (made.motion.flow - share * rest.motion.flow) * to_edges
             repainted = made.pictures - made.warped - share * (rest.pictures - rest.warped)
             for pose, row in _one_by_one(poses):
                 if self.transfer == "predicted":
@@ -138,7 +142,7 @@ class Animation:
             return self.model.frames(self.source, driving)
 
     def _for_network(self, pictures: Tensor) -> Tensor:
-        return resize(pictures, (self.model.size, self.model.size), antialias=True)
+        return resize(pictures, self.model.settings.shape, antialias=True)
 
     def _shrunk(self, frame: np.ndarray) -> Tensor:
         """A driver's frame in the still's shape. Their heights are matched, so that the subject keeps its build."""

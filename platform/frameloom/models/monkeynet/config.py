@@ -7,7 +7,19 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...metrics.glossary import Meaning
-from ..spec import Objective, Plateau, Pretrained, Protocol, Range, Stage, TrainConfig, Update, drop_at, linear_decay
+from ...sizes import FrameSize, require_sides, sides_of
+from ..spec import (
+    Objective,
+    PerceptualConfig,
+    Plateau,
+    Pretrained,
+    Protocol,
+    Range,
+    Stage,
+    Update,
+    drop_at,
+    linear_decay,
+)
 from .task import Animate
 
 if TYPE_CHECKING:
@@ -30,11 +42,13 @@ class MonkeyNetModelConfig(Config):
     """Weight of the error of blurred frames, which helps to find large motions. The paper has none."""
     equivariance_weight: NonNegativeFloat = 0
     """Weight of the keypoints' error on a moved, stretched and recoloured copy of a frame. The paper has none."""
+    perceptual_weight: NonNegativeFloat = 0
+    """Weight of the VGG-16 features' error, which keeps frames sharp. The paper has none."""
 
-    size: int = Field(default=64, ge=16)
-    """Side of the square pictures."""
-    motion_size: int = Field(default=64, ge=16)
-    """Side of the copies that keypoints and motion are found on."""
+    size: FrameSize = 64
+    """Of the pictures: N or WxH, in multiples of 2^depth."""
+    motion_size: FrameSize = 64
+    """Of the stretched copies that keypoints and motion are found on, in multiples of 2^motion_depth."""
     keypoints: PositiveInt = 10
     width: PositiveInt = 32
     """The U-Nets' base width."""
@@ -77,12 +91,19 @@ class MonkeyNetModelConfig(Config):
     transfer: Literal["relative", "absolute"] = "relative"
     """What `animate` does unless told otherwise. With from_warp, it measures relative motion in the driver."""
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return sides_of(self.size)[::-1]
+
+    @property
+    def motion_shape(self) -> tuple[int, int]:
+        return sides_of(self.motion_size)[::-1]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.size % 2**self.depth or self.motion_size % 2**self.motion_depth or self.size % self.motion_size:
-            raise ValueError("size must be a multiple of 2^depth and of motion_size, and motion_size of 2^motion_depth")
-        if self.size < 4 * 2**self.critic_blocks - 3:
-            raise ValueError(f"{self.critic_blocks} critic blocks need a larger size")
+        require_sides("size", self.size, multiple=2**self.depth, least=max(16, 4 * 2**self.critic_blocks - 3))
+        require_sides("motion_size", self.motion_size, multiple=2**self.motion_depth, least=16)
         return self
 
 
@@ -108,7 +129,7 @@ class Augmentation(Config):
     """Shift the hue by up to this share of the circle."""
 
 
-class MonkeyNetConfig(TrainConfig):
+class MonkeyNetConfig(PerceptualConfig):
     family: ClassVar[str] = "monkeynet"
     task: ClassVar = Animate
     clip_flags: ClassVar[str] = "--predictor.frames, --model.size"
@@ -141,7 +162,7 @@ class MonkeyNetConfig(TrainConfig):
         betas = (0.5, 0.999) if model.critic_blocks else (0.9, 0.999)
         updates = [Update(ANIMATOR, ("detector", "motion", "generator"), self.lr, schedule, betas)]
         updates += [Update("critic", ("critic",), self.lr, schedule, betas)] * bool(model.critic_blocks)
-        pairs = ClipSpec(length=2, sampling="scattered", size=(model.size, model.size), **self.augment.model_dump())
+        pairs = ClipSpec(length=2, sampling="scattered", size=sides_of(model.size), **self.augment.model_dump())
         first = Stage(ANIMATOR, pairs, self.batch_size, tuple(updates), 1 - second.share)
         if not second.share:
             return (first,)
@@ -150,17 +171,18 @@ class MonkeyNetConfig(TrainConfig):
         else:
             update = Update(PREDICTOR, (PREDICTOR,), second.lr, linear_decay(0.5))
         # Only the detector sees these frames, so they need not travel at full size.
-        side = min(model.size, max(64, model.motion_size))
-        windows = ClipSpec(length=second.frames, size=(side, side))
+        scale = min(1, max(max(64, seen) / side for seen, side in zip(model.motion_shape, model.shape, strict=True)))
+        width, height = (round(side * scale) for side in sides_of(model.size))
+        windows = ClipSpec(length=second.frames, size=(width, height))
         return first, Stage(PREDICTOR, windows, second.batch_size, (update,), second.share)
 
     def validation(self) -> Protocol:
-        stride, size = max(1, self.test_frames // 8), (self.model.size, self.model.size)
+        stride, size = max(1, self.test_frames // 8), sides_of(self.model.size)
         clips = ClipSpec(length=self.test_frames // stride, min_length=2, strides=(stride,), size=size)
         return Protocol(VALIDATION, clips, min(32, self.test_clips), batch_size=4)
 
     def protocols(self) -> tuple[Protocol, ...]:
-        clips = ClipSpec(length=self.test_frames, min_length=2, size=(self.model.size, self.model.size))
+        clips = ClipSpec(length=self.test_frames, min_length=2, size=sides_of(self.model.size))
         return (Protocol("reconstruction", clips, self.test_clips, batch_size=1),)
 
     def objective(self) -> Objective:
@@ -173,4 +195,6 @@ class MonkeyNetConfig(TrainConfig):
             space["model.adversarial_weight"] = Range(low=0.03, high=3, log=True)
         else:
             space["model.coarse_weight"] = Range(low=0, high=50)
+        if self.model.perceptual_weight:
+            space["model.perceptual_weight"] = Range(low=0.03, high=3, log=True)
         return space

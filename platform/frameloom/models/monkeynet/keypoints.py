@@ -39,10 +39,10 @@ def symmetric(xx: Tensor, xy: Tensor, yy: Tensor) -> Tensor:
 def from_logits(logits: Tensor) -> Keypoints:
     """N×K×H×W. Means and variances come from the two marginals, so no N×K×H×W×2 tensor is made."""
     weights = (logits / TEMPERATURE).flatten(2).contiguous().softmax(-1).view(logits.shape) + 1e-7
-    places = axis(logits.shape[-1], logits.device, logits.dtype, corners=True)
+    ys, xs = (axis(side, logits.device, logits.dtype, corners=True) for side in logits.shape[2:])
     across, down = weights.sum(2), weights.sum(3)
-    x, y = (across * places).sum(-1), (down * places).sum(-1)
-    dx, dy = places - x[..., None], places - y[..., None]
+    x, y = (across * xs).sum(-1), (down * ys).sum(-1)
+    dx, dy = xs - x[..., None], ys - y[..., None]
     xy = ((weights * dx[:, :, None]).sum(-1) * dy).sum(-1)
     return Keypoints(torch.stack([x, y], -1), symmetric((across * dx * dx).sum(-1), xy, (down * dy * dy).sum(-1)))
 
@@ -60,11 +60,11 @@ def with_floor(covariance: Tensor, floor: float) -> Tensor:
     return covariance * (smaller.clamp(min=floor) / smaller)[..., None, None]
 
 
-def render(points: Keypoints, size: int, divisor: float | None) -> Tensor:
-    """N×K×size×size maps, channels-last, divided by `divisor` or else by their own sum."""
+def render(points: Keypoints, shape: Sequence[int], divisor: float | None) -> Tensor:
+    """N×K×H×W maps, channels-last, divided by `divisor` or else by their own sum."""
     xx, xy, yy, determinant = (entry[:, None] for entry in _entries(points.covariance))
-    places = axis(size, xx.device, points.mean.dtype, corners=True)[:, None]
-    dx, dy = places - points.mean[:, None, :, 0], places - points.mean[:, None, :, 1]  # N×size×K
+    ys, xs = (axis(side, xx.device, points.mean.dtype, corners=True)[:, None] for side in shape)
+    dx, dy = xs - points.mean[:, None, :, 0], ys - points.mean[:, None, :, 1]  # N×W×K and N×H×K
     across, down = -0.5 * yy / determinant * dx * dx, -0.5 * xx / determinant * dy * dy
     exponent = torch.addcmul(across[:, None] + down[:, :, None], dx[:, None], (xy / determinant * dy)[:, :, None])
     # Rounding can make a needle-thin Gaussian's exponent positive; far tails would be slow denormal numbers.

@@ -38,9 +38,14 @@ class Layers(NamedTuple):
     """L×1×h×w. They add up to at most 1, and the rest is the unmoved still."""
 
 
-def working_size(height: int, width: int) -> tuple[int, int]:
-    scale = max(min(1, math.sqrt(WORKING_PIXELS / (height * width))), 32 / min(height, width))
-    return min(512, round(height * scale)), min(512, round(width * scale))
+def working_size(height: int, width: int, pixels: int = 0) -> tuple[int, int]:
+    """With `pixels`, if that is more than measuring needs."""
+    pixels = max(pixels, WORKING_PIXELS)
+    scale, most = (
+        max(min(1, math.sqrt(pixels / (height * width))), 32 / min(height, width)),
+        512 * pixels // WORKING_PIXELS,
+    )
+    return min(most, round(height * scale)), min(most, round(width * scale))
 
 
 def blur(maps: Tensor, sigma: float) -> Tensor:

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..contract import Draws, Losses, Scores, VideoModel
+from ..contract import Draws, Losses, PerceptualModel, Scores
 from ..layers.hub import available
 from ..layers.losses import coarse_error, least_squares
 from ..layers.resnet import ResNet18
-from ..layers.warp import corner_grid
+from ..layers.warp import corner_grid, resize
 from ..spec import Protocol
 from ..tensors import full_precision, to_device, to_float, to_uint8
 from . import keypoints, scoring
@@ -39,26 +39,25 @@ class GeneratedFrames(NamedTuple):
     """The driving keypoints'."""
 
 
-class MonkeyNet(VideoModel):
+class MonkeyNet(PerceptualModel):
     config: MonkeyNetConfig
 
     def __init__(self, config: MonkeyNetConfig) -> None:
         super().__init__(config)
         self.settings = settings = config.model
-        self.size = settings.size
         self.detector, self.motion, self.generator = Detector(settings), DenseMotion(settings), Generator(settings)
         if settings.critic_blocks:
             self.critic = Critic(settings)
         self.predictor = KeypointPredictor(settings.keypoints, settings.predictor_width, from_first=settings.from_warp)
 
     def source(self, pictures: Tensor, points: Keypoints) -> EncodedSource:
-        maps = render(points, self.settings.motion_size, self.settings.map_divisor)
+        maps = render(points, self.settings.motion_shape, self.settings.map_divisor)
         return EncodedSource(self.generator.encoder(pictures), points, maps)
 
     def frames(self, source: EncodedSource, driving: Keypoints) -> GeneratedFrames:
         """`driving` has T rows for each of B sources. The pictures are (B·T)×3×H×W."""
         each = len(driving.mean) // len(source.maps)
-        maps = render(driving, self.settings.motion_size, self.settings.map_divisor)
+        maps = render(driving, self.settings.motion_shape, self.settings.map_divisor)
         changes = (maps.movedim(1, -1).unflatten(0, (-1, each)) - source.maps.movedim(1, -1)[:, None]).flatten(0, 1)
         changes = changes.movedim(-1, 1)
         motion = self.motion(source.levels[0], source.points.repeated(each).mean - driving.mean, changes)
@@ -88,13 +87,16 @@ class MonkeyNet(VideoModel):
         if settings.equivariance_weight:
             terms["equivariance"] = F.l1_loss(mapped(points.mean[2 * count :], affine), driving.mean)
             total = total + settings.equivariance_weight * terms["equivariance"]
+        if settings.perceptual_weight:
+            terms["perceptual"] = self.vgg.loss(made.pictures, self.vgg.targets(truth))
+            total = total + settings.perceptual_weight * terms["perceptual"]
         if not settings.critic_blocks:
             return Losses({ANIMATOR: total}, terms)
 
         judged = torch.cat([made.pictures, truth])
         if settings.critic_maps:
             full_size = settings.size == settings.motion_size
-            maps = made.maps if full_size else render(driving, settings.size, settings.map_divisor)
+            maps = made.maps if full_size else render(driving, settings.shape, settings.map_divisor)
             judged = torch.cat([judged, torch.cat([maps, maps])], 1)
         *features, (fake, real) = (output.chunk(2) for output in self.critic(judged))
         matching = [F.l1_loss(*both) for both in features]
@@ -191,7 +193,7 @@ def mapped(points: Tensor, affine: Tensor) -> Tensor:
 def distorted(pictures: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
     """Recoloured and moved copies, and the N×2×3 maps from their places to the originals'.
 
-    The network sees a still of any shape as a square, so widths vary most. What a copy has beyond the original's edges
+    The detector sees a still of any shape stretched, so widths vary most. What a copy has beyond the original's edges
     is filled with the picture on its side, which stands for a wider view's background.
     """
     noise = 2 * draws.uniform(17).to(pictures.dtype) - 1
@@ -203,8 +205,9 @@ def distorted(pictures: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         (0.2 * zoom).exp(),
     )
     affine = torch.stack([cos * across, -sin * down, x / 4, sin * across, cos * down, y / 4], 1).view(-1, 2, 3)
-    grid = corner_grid(pictures.shape[-1], pictures)
+    grid = corner_grid(pictures.shape[2:], pictures)
     field = mapped(grid.view(1, -1, 2), affine).view(-1, *grid.shape)
-    copies = torch.where(field[:, None, ..., 0].abs() > 1, pictures.mT, deform(pictures, field, "border"))
+    sideways = resize(pictures.mT, pictures.shape[2:])
+    copies = torch.where(field[:, None, ..., 0].abs() > 1, sideways, deform(pictures, field, "border"))
     copies = copies + ((colours / 4)[..., None, None] * (copies[:, None] - 0.5)).sum(2)
     return (copies + 0.1 * brightness[..., None, None]).clamp(0, 1), affine

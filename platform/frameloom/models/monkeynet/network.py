@@ -97,8 +97,7 @@ def deform(pictures: Tensor, fields: Tensor, padding: str = "zeros") -> Tensor:
 
 
 def shrink(pictures: Tensor, settings: MonkeyNetModelConfig) -> Tensor:
-    factor = pictures.shape[-1] // settings.motion_size
-    return F.avg_pool2d(pictures, factor) if settings.from_warp else pictures[..., ::factor, ::factor]
+    return F.interpolate(pictures, settings.motion_shape, mode="area" if settings.from_warp else "nearest")
 
 
 class Detector(nn.Module):
@@ -139,15 +138,15 @@ class DenseMotion(nn.Module):
 
     def forward(self, source: Tensor, shifts: Tensor, changes: Tensor) -> Motion:
         """`shifts`, N×K×2, are source less driving keypoints; `changes`, N×K×h×w, driving less source maps."""
-        settings, (count, _, size, _) = self.settings, changes.shape
+        settings, (count, _, *shape) = self.settings, changes.shape
         shifts = F.pad(shifts, (0, 0, 1, 0))
         planes = [F.pad(changes.movedim(1, -1), (1, 0))[..., None]]  # each N×h×w×(K + 1)×channels
         if settings.shift_planes:
-            planes.append(shifts[:, None, None].expand(-1, size, size, -1, -1))
+            planes.append(shifts[:, None, None].expand(-1, *shape, -1, -1))
         if settings.shifted_sources:
-            fields = (corner_grid(size, shifts)[:, :, None] + shifts[:, None, None]).flatten(2, 3)
+            fields = (corner_grid(shape, shifts)[:, :, None] + shifts[:, None, None]).flatten(2, 3)
             shifted = deform(shrink(source, settings), fields, "border" if settings.from_warp else "zeros")
-            planes.append(shifted.movedim(1, -1).view(count, size, size, -1, 3))
+            planes.append(shifted.movedim(1, -1).view(count, *shape, -1, 3))
         inputs = self.groups(torch.cat(planes, -1).flatten(-2).movedim(-1, 1))
         logits, residual = self.unet(inputs.to(shifts.dtype)).movedim(1, -1).split([settings.keypoints + 1, 2], -1)
 
@@ -183,7 +182,7 @@ class Generator(nn.Module):
         settings = self.settings
         warped = [self._warp(level, flow) for level in levels]
         if settings.generator_maps:
-            inputs = [torch.cat([level, self._resize(changes, level.shape[-1])], 1) for level in warped]
+            inputs = [torch.cat([level, self._resize(changes, level.shape[2:])], 1) for level in warped]
         features = self.refine(self.decoder(inputs if settings.generator_maps else warped))
         with full_precision(flow.device):
             logits = self.head(features.to(flow.dtype))
@@ -192,14 +191,14 @@ class Generator(nn.Module):
         return torch.lerp(warped[0], logits[:, :3].sigmoid(), (logits[:, 3:] - 3).sigmoid()), warped[0]
 
     def _warp(self, level: Tensor, flow: Tensor) -> Tensor:
-        size = level.shape[-1]
+        size = level.shape[2:]
         if self.settings.from_warp:  # a zero flow must then be the identity at every size, edges included
             return deform(level, corner_grid(size, flow) + self._resize(flow, size).movedim(1, -1), "border")
-        field = flow + corner_grid(flow.shape[-1], flow).movedim(-1, 0)
+        field = flow + corner_grid(flow.shape[2:], flow).movedim(-1, 0)
         return deform(level, self._resize(field, size).movedim(1, -1))
 
-    def _resize(self, maps: Tensor, size: int) -> Tensor:
-        return maps if maps.shape[-1] == size else F.interpolate(maps, size, mode=self.settings.field_resize)
+    def _resize(self, maps: Tensor, size: torch.Size) -> Tensor:
+        return maps if maps.shape[2:] == size else F.interpolate(maps, size, mode=self.settings.field_resize)
 
 
 class Critic(nn.Module):

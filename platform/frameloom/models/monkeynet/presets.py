@@ -56,6 +56,19 @@ PRESETS = {
         "Animates stills of one kind of subject, at their own size", "8 min on two cores",
         earlier={"steps": 3000, "model.equivariance_weight": 0},
     ),
+    "monkeynet-base": Preset(
+        MonkeyNetConfig(
+            steps=80_000, batch_size=16, lr=4e-4, lr_drop=None,
+            model=MonkeyNetModelConfig(
+                size=256, keypoints=16, max_width=256, residual_blocks=2, coarse_weight=10,
+                equivariance_weight=1, perceptual_weight=0.5, feature_weight=2, adversarial_weight=0.1,
+                predictor_width=512, group_blocks=0, map_divisor=1, from_warp=True, field_resize="bilinear",
+            ),
+            augment=Augmentation(zoom=0.1, hue=0.1),
+            predictor=PredictorTraining(share=0.05, frames=16, batch_size=32),
+        ),
+        "monkeynet-small, wider, at 256 px and with a critic and a perceptual loss", "a night on one GPU",
+    ),
     "monkeynet-shapes": _published(
         "moving shapes", 6400, 16, 8, 4,
         {"keypoints": 4, "width": 16, "max_width": 128, "group_blocks": 0, "map_divisor": 10, "variance_floor": 0,

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...metrics.image import frechet_distance, psnr, quantise, ssim
 from ..contract import Scores
 from ..layers.resnet import ResNet18
-from ..layers.warp import corner_grid
+from ..layers.warp import corner_grid, vector
 
 EMBED_EVERY = 4
 EMBEDDED = ("resnet18_distance", "resnet18_frechet")
@@ -36,15 +36,16 @@ def embed(clips: Tensor, backbone: ResNet18) -> Tensor:
 
 def against_shapes(places: Tensor, truth: Tensor) -> dict[str, Tensor]:
     """Whether each clip shows one solid shape on black, and each of B×T×K×2 keypoints' pixels from its centroid."""
-    size, brightness = truth.shape[-1], truth.amax(2)
+    (height, width), brightness = truth.shape[-2:], truth.amax(2)
+    half = vector((width - 1) / 2, (height - 1) / 2, truth.device).flatten()
     cover = (brightness / brightness.amax((1, 2, 3), keepdim=True).clamp(min=1e-6))[..., None]
     cover = torch.where(cover > 0.1, cover, 0)  # not the noise of compression
-    pixels, area = corner_grid(size, truth) * (size - 1) / 2, cover.sum((2, 3)).clamp(min=1e-6)
+    pixels, area = corner_grid((height, width), truth) * half, cover.sum((2, 3)).clamp(min=1e-6)
     centroid = (cover * pixels).sum((2, 3)) / area
     # The mean squared distance from the centroid is a sixth of the area for a square, and a little less for a disc.
     spread = (cover * (pixels - centroid[:, :, None, None]).square()).sum((2, 3, 4))[..., None] / area
-    solid = (spread < area / 5) & (area > 1) & (area < size**2 / 4)
-    distances = (places * (size - 1) / 2 - centroid[:, :, None]).norm(dim=-1)
+    solid = (spread < area / 5) & (area > 1) & (area < height * width / 4)
+    distances = (places * half - centroid[:, :, None]).norm(dim=-1)
     return {"is_shape": solid.flatten(1).all(1).float(), "centroid_distances": distances.mean(1)}
 
 

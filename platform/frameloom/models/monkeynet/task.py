@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
+from ...sizes import sides_of
 from ..task import ASK_FPS, ASK_SIZE, Ask, Input, Length, Rate, Result, Size, SizedTask, Use
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Animate(SizedTask):
 
     @classmethod
     def network_size(cls, config: "MonkeyNetConfig") -> Size:
-        return Size(config.model.size, config.model.size, "stretch" if config.model.from_warp else "crop")
+        return Size(*sides_of(config.model.size), "stretch" if config.model.from_warp else "crop")
 
     @classmethod
     def uses(cls, config: "MonkeyNetConfig") -> tuple[Use, ...]:

@@ -38,6 +38,10 @@ def initialise(module: nn.Module) -> None:
         nn.init.zeros_(module.bias)
 
 
+def shrunk(shape: tuple[int, int], factor: int) -> tuple[int, int]:
+    return shape[0] // factor, shape[1] // factor
+
+
 def _normalise(norm: nn.Module, features: Tensor, groups: int) -> Tensor:
     """Convolutions see all time steps as one batch, but batch statistics belong to one time step."""
     if not norm.training or groups == 1:
@@ -50,11 +54,11 @@ def _rows(maps: Tensor) -> Tensor:
 
 
 class PaperEncoder(FrameEncoder):
-    def __init__(self, channels: int, width: int, code: int) -> None:
+    def __init__(self, channels: int, width: int, code: int, shape: tuple[int, int]) -> None:
         super().__init__()
         widths = [channels, width, 2 * width, 4 * width, 8 * width]
         self.convs = nn.ModuleList(nn.Conv2d(widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
-        self.convs.append(nn.Conv2d(widths[-1], code, 4))
+        self.convs.append(nn.Conv2d(widths[-1], code, shrunk(shape, 16)))
         self.norms = nn.ModuleList(TeamBatchNorm(count) for count in [*widths[1:], code])
         self.apply(initialise)
 
@@ -72,10 +76,10 @@ class PaperEncoder(FrameEncoder):
 class PaperDecoder(FrameDecoder):
     """A transposed convolution of [features; skip] is a sum of two, and the skip's half is the same at every step."""
 
-    def __init__(self, channels: int, width: int, code: int) -> None:
+    def __init__(self, channels: int, width: int, code: int, shape: tuple[int, int]) -> None:
         super().__init__()
         widths = [8 * width, 4 * width, 2 * width, width, channels]
-        self.first = nn.ConvTranspose2d(code, widths[0], 4)
+        self.first = nn.ConvTranspose2d(code, widths[0], shrunk(shape, 16))
         self.convs = nn.ModuleList(nn.ConvTranspose2d(2 * widths[i], widths[i + 1], 4, 2, 1) for i in range(4))
         self.norms = nn.ModuleList(TeamBatchNorm(count) for count in widths[:-1])
         self.apply(initialise)
@@ -88,7 +92,7 @@ class PaperDecoder(FrameDecoder):
 
     def forward(self, codes: Tensor, context: list[Tensor], times: Tensor) -> Tensor:
         lead = codes.shape[:2]
-        features = (codes.flatten(0, 1) @ _rows(self.first.weight)).unflatten(1, (4, 4, -1))
+        features = (codes.flatten(0, 1) @ _rows(self.first.weight)).unflatten(1, (*self.first.kernel_size, -1))
         features = (features + self.first.get_parameter("bias").to(features.dtype)).movedim(-1, 1)
         for norm, conv, skip_half in zip(self.norms, self.convs, context, strict=True):
             features = F.leaky_relu_(_normalise(norm, features, lead[0]), 0.2)

@@ -7,13 +7,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...metrics.glossary import Meaning
-from ..spec import Objective, Protocol, Range, Stage, TrainConfig, Update, constant, linear_decay
+from ...sizes import FrameSize, require_sides, sides_of
+from ..spec import Objective, PerceptualConfig, Protocol, Range, Stage, Update, constant, linear_decay
 from .task import Generate
 
 if TYPE_CHECKING:
     from .model import P2P
 
-SIZE = 64
 JOINTS = 17
 
 
@@ -28,10 +28,14 @@ class P2PModelConfig(Config):
     """p_skip: chance that training skips an in-between frame."""
     coarse_weight: NonNegativeFloat = 0
     """Weight of the error of blurred frames, which helps flows to find large motions. The paper has none."""
+    perceptual_weight: NonNegativeFloat = 0
+    """Weight of the VGG-16 features' error, which keeps frames sharp. The paper has none."""
     descriptor: bool = True
     """Whether the model sees the end frame and the time left. Off, it is the SVG baseline."""
     network: Literal["paper", "flow", "warp", "skeleton"]
-    """`paper` paints 64 px pictures. The control frames are warped by optical `flow`, or by a learned `warp`."""
+    """`paper` paints pictures. The control frames are warped by optical `flow`, or by a learned `warp`."""
+    size: FrameSize = 64
+    """Of the pictures that the network sees: N or WxH, in multiples of 16."""
     channels: Literal[1, 3] = 3
     """1 makes the paper's network grey."""
     width: int = Field(default=64, ge=4, multiple_of=2)
@@ -62,6 +66,11 @@ class P2PModelConfig(Config):
     """Samples that `evaluate` draws for each clip."""
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return sides_of(self.size)[::-1]
+
+    @property
     def warps(self) -> bool:
         """Whether frames are made by moving the control frames' pixels, which works at any size."""
         return self.network in ("flow", "warp")
@@ -74,17 +83,20 @@ class P2PModelConfig(Config):
             raise ValueError("test_lengths must be at least 4")
         if not self.descriptor and (self.alpha_cpc or self.p_skip):
             raise ValueError("without the descriptor (SVG), alpha_cpc and p_skip must be 0")
-        if self.network == "skeleton" and (self.coarse_weight or self.mirror):
-            raise ValueError("coarse_weight and mirror are for pictures")
+        if self.network == "skeleton" and (self.coarse_weight or self.perceptual_weight or self.mirror):
+            raise ValueError("coarse_weight, perceptual_weight and mirror are for pictures")
+        if self.network == "skeleton" and self.size != type(self).model_fields["size"].default:
+            raise ValueError("skeletons have no size")
+        require_sides("size", self.size, multiple=16, least=16)
         if self.warps and self.channels != 3:
             raise ValueError(f"the {self.network} network has 3 channels")
         return self
 
 
-class P2PConfig(TrainConfig):
+class P2PConfig(PerceptualConfig):
     family: ClassVar[str] = "p2p"
     task: ClassVar = Generate
-    clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride"
+    clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride, --model.size"
     glossary: ClassVar = {
         "score": Meaning("Decibels of the mean of two squared errors: the inner frames' and the last frame's.", True),
         "psnr": Meaning("PSNR of the inner frames of an ordinary sample, not of the best one.", True),
@@ -144,9 +156,11 @@ class P2PConfig(TrainConfig):
         if self.model.descriptor:
             space["model.alpha_cpc"] = Range(low=1, high=1e6, log=True)
             space["model.p_skip"] = Range(low=0, high=0.7)
+        if self.model.perceptual_weight:
+            space["model.perceptual_weight"] = Range(low=1e-5, high=1e-2, log=True)
         return space
 
     def _clips(self, length: int) -> ClipSpec:
         if self.model.network == "skeleton":
             return ClipSpec(kind="skeleton", length=length, strides=(self.model.stride,))
-        return ClipSpec(length=length, strides=(self.model.stride,), size=(SIZE, SIZE))
+        return ClipSpec(length=length, strides=(self.model.stride,), size=sides_of(self.model.size))

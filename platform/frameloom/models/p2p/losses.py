@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..contract import Losses
 from ..layers.losses import coarse_error
+from ..layers.vgg import VGG16
 from .network import P2PNetwork, sample
 from .warping import FlowDecoder
 
@@ -30,7 +31,7 @@ def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
     return 0.5 * (log_p - log_q + (log_q - log_p).exp() + (mean_q - mean_p).square() * (-log_p).exp() - 1).sum(-1)
 
 
-def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tensor) -> Losses:
+def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tensor, vgg: VGG16 | None = None) -> Losses:
     """The prior minimises L_KL + α_cpc·L_cpc, and all else L_rec + β·L_KL + α_align·L_align. Over kept steps t:
 
     L_rec = Σ mse(x̂_t, x_t), L_KL = Σ KL(q_t ‖ p_t), L_align = Σ mse(ĥ_t, h_t) between frames' codes, and
@@ -77,6 +78,10 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     if settings.coarse_weight:
         terms["coarse"] = coarse_error((frames - targets).flatten(0, 1)) * count
         main = main + settings.coarse_weight * terms["coarse"]
+    if vgg:  # on one in-between frame, since VGG costs more than all the rest
+        made, truth = (pictures[(count - 1) // 2].expand(-1, 3, -1, -1) for pictures in (frames, targets))
+        terms["perceptual"] = vgg.loss(made, vgg.targets(truth)) * count
+        main = main + settings.perceptual_weight * terms["perceptual"]
     if excess is not None:
         terms["excess"] = excess * count
         main = main + EXCESS_WEIGHT * terms["excess"]

@@ -14,10 +14,10 @@ from ...clips.footage import Frame, as_rgb, resized
 from ...clips.skeletons import stick_figures
 from ...errors import UserError
 from ...metrics.image import cross_fade
-from ..contract import Draws, Losses, Scores, VideoModel
+from ..contract import Draws, Losses, PerceptualModel, Scores
 from ..spec import Protocol
 from ..tensors import autocast, to_device, to_float, to_uint8
-from .config import JOINTS, SIZE, P2PConfig
+from .config import JOINTS, P2PConfig
 from .losses import kept_steps, training_losses
 from .network import P2PNetwork, roll, roll_out, roll_through
 from .scoring import CLIPS_AT_ONCE, score_model
@@ -58,7 +58,8 @@ class Samples:
             yield grid.reshape(-1, columns, height, width, 3).swapaxes(1, 2).reshape(-1, columns * width, 3)
 
 
-class P2P(VideoModel, P2PNetwork):
+class P2P(PerceptualModel, P2PNetwork):
+    config: P2PConfig
     mean: Tensor
     unit: Tensor
 
@@ -66,7 +67,7 @@ class P2P(VideoModel, P2PNetwork):
         super().__init__(config)
         self.add_modules(config.model)
         self.skeleton = config.model.network == "skeleton"
-        self.frame_shape = (JOINTS, 3) if self.skeleton else (SIZE, SIZE, 3)
+        self.frame_shape = (JOINTS, 3) if self.skeleton else (*config.model.shape, 3)
         if self.skeleton:
             self.register_buffer("mean", torch.zeros(3))
             self.register_buffer("unit", torch.ones(3))
@@ -98,7 +99,9 @@ class P2P(VideoModel, P2PNetwork):
         length = int(draws.shared.integers(settings.min_length, settings.max_length, endpoint=True))
         kept = kept_steps(length, settings.p_skip, draws.shared)
         noise = draws.normal(len(kept) + 1, settings.latent).transpose(0, 1)
-        return training_losses(self, self.to_network(clips[:, :length]), kept, noise)
+        return training_losses(
+            self, self.to_network(clips[:, :length]), kept, noise, self.vgg if settings.perceptual_weight else None
+        )
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:
         scores = score_model(self, self.to_network(clips), self._noise(draws, protocol.num_samples, clips.shape[1]))
@@ -164,7 +167,7 @@ class P2P(VideoModel, P2PNetwork):
         return self._samples(frames, total - task.loop, controls[0], task)
 
     def again(self, clip: Iterable[np.ndarray | Frame], task: Generate) -> Samples:
-        """Only the control frames are kept at their size. The posterior sees the others at 64 px."""
+        """Only the control frames are kept at their size. The posterior sees the others at its own."""
         kept: list[np.ndarray] = []
         small = []
         for frame in self._fitted(clip, task):
@@ -219,7 +222,8 @@ class P2P(VideoModel, P2PNetwork):
 
     def _fitted(self, frames: Iterable[np.ndarray | Frame], task: Generate) -> Iterator[np.ndarray]:
         """Checked, and at the size that the decoder is to make."""
-        size = task.output_size if self.settings.warps else (SIZE, SIZE)
+        own = self.settings.shape[::-1]
+        size = task.output_size if self.settings.warps else own
         for frame in frames:
             if self.skeleton:
                 yield self._pose(np.asarray(frame))
@@ -227,7 +231,7 @@ class P2P(VideoModel, P2PNetwork):
             picture = as_rgb(frame)
             size = size or (picture.shape[1], picture.shape[0])
             # The network's own size is reached in the way that its training clips were.
-            as_trained = size == (SIZE, SIZE) != picture.shape[:2]
+            as_trained = size == own != picture.shape[1::-1]
             yield to_uint8(self.fitted(picture))[0] if as_trained else resized(picture, size)
 
     def _pose(self, pose: np.ndarray) -> np.ndarray:

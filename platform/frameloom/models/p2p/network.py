@@ -62,15 +62,15 @@ class P2PNetwork(nn.Module):
 
     def add_modules(self, settings: P2PModelConfig) -> None:
         self.settings = settings
-        code, latent, width = settings.code, settings.latent, settings.width
+        code, latent, width, shape = settings.code, settings.latent, settings.width, settings.shape
         if settings.network == "skeleton":
             self.encoder, self.decoder = SkeletonEncoder(code), SkeletonDecoder(code)
         elif settings.warps:  # SVG is given no end frame to measure a flow to
             decoder = FlowDecoder if settings.network == "flow" and settings.descriptor else WarpDecoder
-            self.encoder, self.decoder = SmallEncoder(width, code), decoder(width, code)
+            self.encoder, self.decoder = SmallEncoder(width, code, shape), decoder(width, code, shape)
         else:
-            self.encoder = PaperEncoder(settings.channels, width, code)
-            self.decoder = PaperDecoder(settings.channels, width, code)
+            self.encoder = PaperEncoder(settings.channels, width, code, shape)
+            self.decoder = PaperDecoder(settings.channels, width, code, shape)
 
         small = settings.warps
         counter = 2 * settings.descriptor
@@ -95,7 +95,7 @@ class P2PNetwork(nn.Module):
 
     def seen(self, frames: Tensor) -> Tensor:
         """Frames of any size, as the encoder takes them."""
-        return resized_maps(frames) if self.settings.warps else frames
+        return resized_maps(frames, self.settings.shape) if self.settings.warps else frames
 
     def observe(self, codes: Tensor, end: Tensor, ticks: Tensor) -> Tensor:
         """The input of the posterior (given this step's code) and of the prior (given the one before)."""

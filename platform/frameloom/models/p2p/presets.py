@@ -26,6 +26,15 @@ PRESETS = {
         "Clips between two pictures of any size; warps both of them", "3 min on one core",
         {"steps": 3000, "model.network": "warp"},
     ),
+    "p2p-base": Preset(
+        _config(
+            100_000, 16, 5e-4, network="flow", size=256, width=48, code=128, latent=16, lstm=256,
+            min_length=6, max_length=12, beta=2e-4, alpha_cpc=100, alpha_align=1e-4, p_skip=0.5,
+            coarse_weight=1, perceptual_weight=1e-3, mirror=True, reverse=True, decay=True,
+            test_lengths=(8, 6, 12), test_samples=10,
+        ),
+        "p2p-small, wider, at 256 px and with a perceptual loss", "a night on one GPU",
+    ),
     "p2p-mnist": Preset(
         _config(
             60_000, 100, network="paper", channels=1, code=128, latent=10, lstm=256, min_length=9, max_length=15,

@@ -94,7 +94,8 @@ class Generate(SizedTask):
         if not model.settings.descriptor:
             log.info("This is an SVG model: it takes the two points as the clip's first two frames, and aims at none.")
         if model.settings.network == "paper":
-            log.info("The paper's network paints the pictures' central square at 64×64. --size only scales that.")
+            size = model.settings.shape[::-1]
+            log.info("The paper's network paints the pictures' centre at %d×%d. --size only scales that.", *size)
         if self.reconstruct and not model.skeleton:
             return self._reconstructed(model, points)
         if not model.skeleton:

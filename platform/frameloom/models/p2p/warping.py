@@ -1,9 +1,11 @@
 """A small encoder, and two decoders that warp both control frames. Not from the paper.
 
 The paper's decoder sees only the start frame, so all it knows of the target must pass through a few latent numbers; in
-minutes of training it does not arrive. Here the networks see the whole picture at 64×64, whatever its size and aspect,
-and predict fields, which are enlarged and applied to the original pixels. Shifts are in half the picture's side.
+minutes of training it does not arrive. Here the networks see the whole picture at their own size, whatever its size and
+aspect, and predict fields, which are resized and applied to the original pixels. Shifts are in half the picture's side.
 """
+
+import math
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +14,10 @@ from torch import Tensor, nn
 from ..layers.alignment import blur
 from ..layers.warp import pixel_grid, resize, sample_views
 from ..tensors import full_precision, zero_init
-from .codec import FrameDecoder, FrameEncoder
-from .config import SIZE
+from .codec import FrameDecoder, FrameEncoder, shrunk
 from .flow import optical_flow
 
-FLOW_UNIT = 0.25 * (SIZE - 1) / SIZE  # about 8 of the network's pixels
+FLOW_UNIT = 0.25 * 63 / 64  # about 8 pixels of 64
 LONGEST_DETOUR = 1.5
 """In `FLOW_UNIT`s. Unbounded, it can throw the subject out of the picture, where no gradient brings it back."""
 SATURATED = 2
@@ -25,7 +26,7 @@ ARRIVAL = 0.9999
 """Where `FlowDecoder`'s clips end. A trace of the detour is left there, and so α_cpc has a gradient."""
 
 
-def resized_maps(maps: Tensor, size: tuple[int, ...] = (SIZE, SIZE)) -> Tensor:
+def resized_maps(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     """…×C×H×W at another height and width."""
     if maps.shape[-2:] == size:
         return maps
@@ -47,13 +48,13 @@ def _standardise(pictures: Tensor, like: Tensor) -> Tensor:
 
 
 class SmallEncoder(FrameEncoder):
-    def __init__(self, width: int, code: int) -> None:
+    def __init__(self, width: int, code: int, shape: tuple[int, int]) -> None:
         super().__init__()
         self.convs = nn.Sequential(
             _conv(6, width, 4, 4), _conv(width, 2 * width, 4, 2), _conv(2 * width, 2 * width, 4, 2)
         )
-        self.head = nn.Linear(2 * width * (SIZE // 16) ** 2, code)
-        self.direct = nn.Linear(6 * (SIZE // 8) ** 2, code)
+        self.head = nn.Linear(2 * width * math.prod(shrunk(shape, 16)), code)
+        self.direct = nn.Linear(6 * math.prod(shrunk(shape, 8)), code)
 
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         # Differences show how far the motion has come, and hide the scene, which the decoder sees for itself.
@@ -95,13 +96,16 @@ class WarpDecoder(FrameDecoder):
     between the two warped frames, and a residual.
     """
 
-    def __init__(self, width: int, code: int, inputs: int = 9, vectors: int = 2, maps: int = 4) -> None:
+    def __init__(
+        self, width: int, code: int, shape: tuple[int, int], inputs: int = 9, vectors: int = 2, maps: int = 4
+    ) -> None:
         super().__init__()
+        self.shape = shape
         widths = [4 * width, 2 * width, width]
         self.pair = PairNet(inputs, width)
         self.steer = nn.Sequential(nn.Linear(code + 3, 8 * width), nn.LeakyReLU(0.1))
         self.gains = nn.ModuleList(nn.Linear(8 * width, 2 * count) for count in widths)
-        self.layout = nn.Linear(code, 8 * (SIZE // 8) ** 2)
+        self.layout = nn.Linear(code, 8 * math.prod(shrunk(shape, 8)))
         self.spread = nn.Conv2d(8, widths[0], 3, padding=1)
         self.shift = nn.Linear(8 * width, 2 * vectors)
         self.mix = nn.ModuleList(_conv(widths[i], widths[i + 1]) for i in range(2))
@@ -111,7 +115,7 @@ class WarpDecoder(FrameDecoder):
             zero_init(layer)
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
-        return [start, end, *self.pair(resized_maps(start), resized_maps(end))]
+        return [start, end, *self.pair(resized_maps(start, self.shape), resized_maps(end, self.shape))]
 
     def forward(self, codes: Tensor, context: list[Tensor], times: Tensor) -> Tensor:
         start, end, *levels = context
@@ -119,18 +123,18 @@ class WarpDecoder(FrameDecoder):
         with full_precision(codes.device):
             motion, detour, logit, residual = resized_maps(fields, start.shape[-2:]).split([2, 2, 1, 3], 2)
             # At the size that it was trained at, the residual is fitted to bilinear sampling.
-            mode = "bilinear" if start.shape[-2:] == (SIZE, SIZE) else "bicubic"
+            mode = "bilinear" if start.shape[-2:] == self.shape else "bicubic"
             aside, share = detour * (4 * FLOW_UNIT * times * (1 - times)), (2 * logit + times.logit()).sigmoid()
             blend = _blend(start, end, motion * FLOW_UNIT, times, aside, share, mode)
             return torch.addcmul(blend, residual, times * (1 - times))
 
     def fields(self, codes: Tensor, levels: list[Tensor], times: Tensor) -> Tensor:
-        """G×B×C×32×32: the vector fields, and then the other maps."""
+        """G×B×C×h×w, at half size: the vector fields, and then the other maps."""
         lead = codes.shape[:2]
         centred = 4 * times[:, None, None].expand(*lead, 1) - 2
         steer = self.steer(torch.cat([codes, centred, centred.abs() - 1, centred.square() - 1], -1))
 
-        features = self.spread(self.layout(codes).view(-1, SIZE // 8, SIZE // 8, 8).movedim(-1, 1))
+        features = self.spread(self.layout(codes).view(-1, *shrunk(self.shape, 8), 8).movedim(-1, 1))
         flows = self.shift(steer).flatten(0, 1)[..., None, None]
         for index, (level, gains) in enumerate(zip(levels, self.gains, strict=True)):
             gain, shift = gains(steer)[:, :, None, None].chunk(2, -1)
@@ -150,13 +154,13 @@ class FlowDecoder(WarpDecoder):
     Motion that is learned at 64 px in minutes is too rough for larger pictures: it doubles detail and bends faces.
     """
 
-    def __init__(self, width: int, code: int) -> None:
-        super().__init__(width, code, inputs=14, vectors=1, maps=1)
+    def __init__(self, width: int, code: int, shape: tuple[int, int]) -> None:
+        super().__init__(width, code, shape, inputs=14, vectors=1, maps=1)
 
     def context(self, start: Tensor, end: Tensor, skips: list[Tensor]) -> list[Tensor]:
         with full_precision(start.device):
             flow = optical_flow(start, end)
-            first, last, motion = map(resized_maps, (start, end, flow))
+            first, last, motion = (resized_maps(maps, self.shape) for maps in (start, end, flow))
             unexplained = (_moved(last, motion[None] / 2) - _moved(first, -motion[None] / 2))[0]
             # A detour may act only around what changes, and the mask only around what the flow does not explain.
             changed, lost = _around(last - first, 3e-3, 5), _around(unexplained, 1e-3, 2)
@@ -172,10 +176,10 @@ class FlowDecoder(WarpDecoder):
         fields, times = self.fields(codes, levels, times).to(start.dtype), times.view(-1, 1, 1, 1, 1)
         with full_precision(codes.device):
             detour, logit = fields.split([2, 1], 2)
-            smooth = resized_maps(resized_maps(detour, (SIZE // 8, SIZE // 8)), detour.shape[-2:])  # shifts, not bends
+            smooth = resized_maps(resized_maps(detour, shrunk(self.shape, 8)), detour.shape[-2:])  # shifts, not bends
             smooth = smooth * (1 + smooth.square().sum(2, keepdim=True) / LONGEST_DETOUR**2).rsqrt()
             detour, logit = (torch.cat([smooth, logit], 2) * gates).split([2, 1], 2)
-            if not self.training:  # a detour of about one of the network's pixels is its noise, and shows as a wobble
+            if not self.training:  # a detour of about one pixel in 64 is the network's noise, and shows as a wobble
                 squared = detour.square().sum(2, keepdim=True)
                 detour = detour * squared / (squared + (1.5 / 8) ** 2)
             # The flow belongs to the pixels halfway, and is carried along itself to this step's.
@@ -189,7 +193,7 @@ class FlowDecoder(WarpDecoder):
 
 
 def _around(difference: Tensor, half_at: float, blurs: int) -> Tensor:
-    """B×1×32×32, from 0 far from any of the B×3×64×64 `difference` towards 1 where its mean square is high."""
+    """B×1×H/2×W/2, from 0 far from any of the B×3×H×W `difference` towards 1 where its mean square is high."""
     energy = F.avg_pool2d(F.avg_pool2d(difference, 2).square().mean(1, keepdim=True), 2)
     for _ in range(blurs):
         energy = blur(energy)

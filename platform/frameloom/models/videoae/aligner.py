@@ -18,7 +18,7 @@ FOCAL = 2.0
 SIDES = (8, 8, 16, 16, 16, 32, 32, 64, 64)
 """One step at each."""
 FINE_SIDES = (128, 256)
-"""More steps, for pictures that are larger than the network's."""
+"""More steps, for pictures that large."""
 STIFFNESS = 2.5
 """How much evidence a turn needs. Over a flat scene it looks almost like a shift."""
 
@@ -31,7 +31,7 @@ class Aligner(nn.Module):
 
     def __init__(self, settings: SceneConfig) -> None:
         super().__init__()
-        width, self.size, self.turns = settings.width // 2, settings.size, settings.turns
+        width, self.turns = settings.width // 2, settings.turns
         self.trust = nn.Sequential(
             nn.Conv2d(2, width, 4, 2, 1),
             nn.LeakyReLU(),
@@ -41,8 +41,9 @@ class Aligner(nn.Module):
         )
         nn.init.zeros_(last.weight)
 
-    def forward(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
-        sides = (*SIDES, *(side for side in FINE_SIDES if self.size < side <= source.shape[-1]))
+    def forward(self, source: Tensor, target: Tensor, aspect: float | None = None) -> Tensor:
+        aspect = aspect or source.shape[2] / source.shape[3]
+        sides = (*SIDES, *(side for side in FINE_SIDES if side <= max(source.shape[2:])))
         with full_precision(source.device):
             both = exact(torch.cat([source, target]))
             levels = {side: _with_slopes(resize(both, (side, side), antialias=True)) for side in set(sides)}

@@ -1,21 +1,22 @@
 """The Video Autoencoder's settings."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from ...clips.spec import ClipSpec
 from ...config import Config
-from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, halved_at, linear_decay
+from ...sizes import FrameSize, require_sides, sides_of
+from ..spec import Objective, PerceptualConfig, Pretrained, Protocol, Range, Stage, Update, halved_at, linear_decay
 from .task import View
 
 if TYPE_CHECKING:
     from .model import VideoAutoencoder
 
 SCENE, CRITIC, VALIDATION, FROZEN = "scene", "critic", "validation", "frozen pose"
-VGG = "timm/vgg16.tv_in1k"
 HALVINGS = (80 / 240, 120 / 240, 160 / 240, 200 / 240)
 LEAST_POSE_GAIN = 0.25
 """In dB over the same model's rendering with the pose frozen."""
@@ -26,10 +27,10 @@ class SceneConfig(Config):
 
     network: Literal["voxels", "planes"] = "voxels"
     """`voxels` is the paper's. `planes` is a stack of picture planes seen through a pinhole, for short runs."""
-    size: int = Field(default=256, ge=32, multiple_of=16)
-    """Side of the square pictures."""
+    size: FrameSize = 256
+    """Of the pictures that the network sees: N or WxH, in multiples of 16."""
     fit: Literal["crop", "stretch"] = "stretch"
-    """How `view` makes a picture square for `voxels`. Shard with the same. `planes` always sees the whole picture."""
+    """How `view` shapes a picture for `voxels`. Shard with the same. `planes` always sees the whole picture."""
     turns: bool = False
     """Whether the aligner of `planes` finds yaw and pitch. Without them, a pan counts as a shift."""
     width: int = Field(default=64, ge=4, multiple_of=4)
@@ -40,6 +41,16 @@ class SceneConfig(Config):
     """Factor on the first three outputs of the `voxels` trajectory encoder."""
     shift_scale: PositiveFloat = 0.01
     """Factor on its last three."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Height and width."""
+        return sides_of(self.size)[::-1]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        require_sides("size", self.size, multiple=16, least=32)
+        return self
 
 
 class VideoAEModelConfig(SceneConfig):
@@ -57,7 +68,7 @@ class VideoAEModelConfig(SceneConfig):
     """The ResNet-50 that the `voxels` encoder starts from: a hub name or a folder. Empty starts at random."""
 
 
-class ViewingConfig(TrainConfig):
+class ViewingConfig(PerceptualConfig):
     """What the static and the moving model share."""
 
     task: ClassVar = View
@@ -74,10 +85,8 @@ class ViewingConfig(TrainConfig):
     """Lengths of the clips that `evaluate` scores. Validation uses the first."""
     test_stride: PositiveInt = 1
     test_clips: PositiveInt = 100
-    vgg: Pretrained = VGG
-    """The VGG-16 of the perceptual loss: a hub name or a folder."""
-    perceptual_size: int = Field(default=224, ge=16)
-    """Side that pictures are resized to for the perceptual loss."""
+    perceptual_size: int | None = Field(default=224, ge=16)
+    """The longer side that pictures are resized to for the perceptual loss. None leaves them as they are."""
 
     @property
     @abstractmethod
@@ -88,12 +97,13 @@ class ViewingConfig(TrainConfig):
             return Update(name, parts, lr, halved_at(*HALVINGS), (first_moment, 0.999))
         return Update(name, parts, lr, linear_decay(0.5, warm_up=0.02), max_grad_norm=1)
 
-    def protocol(self, name: str, side: int, length: int, shortest: int) -> Protocol:
-        clips = ClipSpec(length=max(length, shortest), strides=(self.test_stride,), size=(side, side))
+    def protocol(self, name: str, length: int, shortest: int) -> Protocol:
+        clips = ClipSpec(length=max(length, shortest), strides=(self.test_stride,), size=sides_of(self.scene.size))
+        pixels = math.prod(self.scene.shape)
         # A large model's trial run of a few steps should not spend ten minutes on validation.
-        quick = min(20, 1 + self.steps // 100) if side > 64 else 48
+        quick = min(20, 1 + self.steps // 100) if pixels > 64**2 else 48
         count = min(self.test_clips, quick) if name == VALIDATION else self.test_clips
-        return Protocol(name, clips, count, batch_size=max(1, 2**15 // side**2))
+        return Protocol(name, clips, count, batch_size=max(1, 2**15 // pixels))
 
     def objective(self) -> Objective:
         return Objective("psnr", higher_is_better=True, trade_off=("psnr", "ssim"))
@@ -118,19 +128,17 @@ class VideoAEConfig(ViewingConfig):
         return VideoAutoencoder(self)
 
     def stages(self) -> tuple[Stage, ...]:
-        side, vary = self.model.size, self.augment
-        clips = ClipSpec(
-            length=self.frames, strides=self.strides, size=(side, side), mirror=vary, reverse=vary, hue=0.5 * vary
-        )
+        size, vary = sides_of(self.model.size), self.augment
+        clips = ClipSpec(length=self.frames, strides=self.strides, size=size, mirror=vary, reverse=vary, hue=0.5 * vary)
         updates = [self.update(SCENE, (SCENE,), self.lr, 0.0)]
         updates += [self.update(CRITIC, (CRITIC,), self.critic_lr, 0.0)] * (self.model.critic != "none")
         return (Stage(SCENE, clips, self.batch_size, tuple(updates)),)
 
     def validation(self) -> Protocol:
-        return self.protocol(VALIDATION, self.model.size, self.test_frames[0], 2)
+        return self.protocol(VALIDATION, self.test_frames[0], 2)
 
     def protocols(self) -> tuple[Protocol, ...]:
-        return tuple(self.protocol(f"length_{n}", self.model.size, n, 2) for n in dict.fromkeys(self.test_frames))
+        return tuple(self.protocol(f"length_{n}", n, 2) for n in dict.fromkeys(self.test_frames))
 
     def search_space(self) -> dict[str, Range]:
         space = {"model.consistency_weight": Range(low=0.01, high=3, log=True)}

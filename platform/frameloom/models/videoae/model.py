@@ -23,6 +23,7 @@ class VideoAutoencoder(Viewer):
 
     def __init__(self, config: VideoAEConfig) -> None:
         super().__init__(config)
+        self.can_widen = not self.scene.paints and config.model.critic == "none"
         if config.model.critic != "none":
             self.critic = critic(config.model)
 

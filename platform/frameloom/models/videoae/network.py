@@ -22,7 +22,7 @@ DEPTH = 32
 
 
 class Scene(nn.Module, ABC):
-    """Pictures are square. `aspect` is the height over the width that they had before they were stretched."""
+    """`aspect` is the height over the width that pictures had before they were stretched, if they were."""
 
     encoder: nn.Module
     """N×3×H×W in [0, 1] to N×C×D×h×w volumes."""
@@ -41,21 +41,21 @@ class Scene(nn.Module, ABC):
         """…×6 to …×4×4."""
 
     @abstractmethod
-    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float | None = None) -> Tensor:
         """N volumes under N×K×4×4 matrices, as N·K volumes."""
 
     @abstractmethod
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """The volumes read at u + flow(u). `flow` is N×D×H×W×3."""
 
-    def move(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
+    def move(self, volumes: Tensor, matrices: Tensor, aspect: float | None = None) -> Tensor:
         """`transform` with one matrix for each volume."""
         return self.transform(volumes, matrices[:, None], aspect)
 
-    def between(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
+    def between(self, source: Tensor, target: Tensor, aspect: float | None = None) -> Tensor:
         return self.matrix(self.trajectory(source, target, aspect))
 
-    def step(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
+    def step(self, source: Tensor, target: Tensor, aspect: float | None = None) -> Tensor:
         """`between`, less what the network gives for two equal frames."""
         if not self.paints:
             return self.between(source, target, aspect).double()
@@ -66,7 +66,7 @@ class Scene(nn.Module, ABC):
         return self.renderer(volumes).float().clamp(0, 1)
 
     def followed(
-        self, volumes: Tensor, driver: Iterable[Tensor], aspect: float = 1, driver_aspect: float = 1
+        self, volumes: Tensor, driver: Iterable[Tensor], aspect: float | None = None, driver_aspect: float | None = None
     ) -> Iterator[Tensor]:
         """The volumes, moved as the driver's camera moves. Every twelfth frame becomes the anchor of later poses.
 
@@ -82,7 +82,7 @@ class Scene(nn.Module, ABC):
                 anchor = frames
                 volumes, camera = (self.encoder(self.picture(moved)), None) if self.paints else (volumes, matrices)
 
-    def tracked(self, runs: Iterable[Tensor], aspect: float = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    def tracked(self, runs: Iterable[Tensor], aspect: float | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Of a video in runs of frames: each frame, and the float64 camera that takes its points to the first's."""
         before: Tensor | None = None
         for run in runs:
@@ -117,7 +117,7 @@ class TrajectoryEncoder(nn.Module):
         self.head = nn.Conv2d(widths[-1], 6, 1)
         self.scales = settings.rotation_scale, settings.shift_scale
 
-    def forward(self, source: Tensor, target: Tensor, aspect: float = 1) -> Tensor:
+    def forward(self, source: Tensor, target: Tensor, aspect: float | None = None) -> Tensor:
         with full_precision(source.device):  # poses start near 0.01, and this network is a hundredth of the work
             turn, shift = self.head(self.layers(exact(torch.cat([source, target], 1)))).mean((2, 3)).chunk(2, 1)
         return torch.cat([turn * self.scales[0], shift * self.scales[1]], 1)
@@ -152,7 +152,7 @@ class VoxelScene(Scene):
     def matrix(self, poses: Tensor) -> Tensor:
         return voxels.pose_matrix(poses)
 
-    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float | None = None) -> Tensor:
         return voxels.transform(volumes, matrices)
 
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
@@ -161,7 +161,8 @@ class VoxelScene(Scene):
 
 def critic(settings: VideoAEModelConfig) -> nn.Module:
     """One verdict a picture. It has a strided layer less for each halving of 256 px."""
-    halvings = min(6, settings.size.bit_length() - 3)
+    height, width = settings.shape
+    halvings = min(6, min(height, width).bit_length() - 3)
     widths = [3, *(settings.width * factor for factor in (1, 2, 2, 2, 4, 8)[:halvings])]
     layers = nn.Sequential()
     for level, (inputs, outputs) in enumerate(pairwise(widths)):
@@ -169,4 +170,4 @@ def critic(settings: VideoAEModelConfig) -> nn.Module:
         if level >= 2:
             layers.append(TeamBatchNorm(outputs) if settings.critic == "batch" else nn.GroupNorm(outputs, outputs))
         layers.append(nn.LeakyReLU(0.2))
-    return layers.append(nn.Conv2d(widths[-1], 1, settings.size >> halvings, bias=False))
+    return layers.append(nn.Conv2d(widths[-1], 1, (height >> halvings, width >> halvings), bias=False))

@@ -97,22 +97,24 @@ class PlaneScene(Scene):
         scale = (FOCAL - rigid[..., 2:3, 3:]) / (FOCAL * rigid[..., 2:3, 2:3])
         return torch.cat([rigid[..., :3] * scale, rigid[..., 3:]], -1)
 
-    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float = 1) -> Tensor:
-        points = voxels.moved(_points(volumes.shape[-1], aspect, volumes.device), matrices)
+    def transform(self, volumes: Tensor, matrices: Tensor, aspect: float | None = None) -> Tensor:
+        height, width = volumes.shape[-2:]
+        aspect = aspect or height / width
+        points = voxels.moved(_points(height, width, aspect, volumes.device), matrices)
         lens = vector(FOCAL, FOCAL / aspect, volumes.device).flatten()
         return _read(volumes, lens * points[..., :2] / points[..., 2:].clamp(min=0.01))
 
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """Within each plane."""
-        side = volumes.shape[-1]
-        return _read(volumes, (centres(side, side, flow.device).movedim(1, -1) + exact(flow[..., :2]))[:, None])
+        height, width = volumes.shape[-2:]
+        return _read(volumes, (centres(height, width, flow.device).movedim(1, -1) + exact(flow[..., :2]))[:, None])
 
 
 @functools.lru_cache(maxsize=4)
 @torch.inference_mode(False)  # a cached tensor may later meet autograd
-def _points(side: int, aspect: float, device: torch.device) -> Tensor:
+def _points(height: int, width: int, aspect: float, device: torch.device) -> Tensor:
     """D×H×W×3: where each pixel's ray meets each plane."""
-    rays = F.pad((centres(side, side, device) * vector(1, aspect, device))[0].movedim(0, -1), (0, 1), value=FOCAL)
+    rays = F.pad((centres(height, width, device) * vector(1, aspect, device))[0].movedim(0, -1), (0, 1), value=FOCAL)
     return torch.stack([rays / nearness for nearness in NEARNESS])
 
 

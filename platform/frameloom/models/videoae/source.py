@@ -16,7 +16,7 @@ from .aligner import FINE_SIDES
 
 @dataclass(frozen=True)
 class Source:
-    """Each is 1×3×H×W. The smaller two show the whole picture, stretched to a square."""
+    """Each is 1×3×H×W. The smaller two show the whole picture, stretched."""
 
     full: Tensor
     fine: Tensor
@@ -25,10 +25,11 @@ class Source:
     format: PixelFormat = RGB
 
     @classmethod
-    def of(cls, frame: Frame, side: int, device: torch.device) -> Self:
+    def of(cls, frame: Frame, shape: tuple[int, int], device: torch.device) -> Self:
         full = to_device(frame.format.split(frame.picture, yuv=False)[0][None], device).float().div_(frame.format.peak)
-        fine = shrink(full, [max([side, *(fine for fine in FINE_SIDES if fine <= min(full.shape[2:]))])] * 2)
-        return cls(full, fine, resize(fine, (side, side), antialias=True), frame.format)
+        finest = max((side for side in FINE_SIDES if side <= min(full.shape[2:])), default=0)
+        fine = shrink(full, [max(side, finest) for side in shape])
+        return cls(full, fine, resize(fine, shape, antialias=True), frame.format)
 
     @property
     def aspect(self) -> float:

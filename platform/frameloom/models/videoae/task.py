@@ -11,6 +11,7 @@ from pydantic import AliasChoices, Field
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
+from ...sizes import sides_of
 from ..task import ASK_FPS, ASK_SIZE, MAX_FRAMES, Ask, Input, Length, Rate, Result, Size, SizedTask, Use
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class View(SizedTask):
 
     @classmethod
     def network_size(cls, config: Any) -> Size:
-        return Size(config.scene.size, config.scene.size, config.scene.fit)
+        return Size(*sides_of(config.scene.size), config.scene.fit)
 
     @classmethod
     def uses(cls, config: Any) -> tuple[Use, ...]:
@@ -142,7 +143,7 @@ class View(SizedTask):
         if not model.scene.paints:
             return frames
         if not self.size:
-            log.info("This network paints every pixel, so it writes its own size, %d×%d.", model.size, model.size)
+            log.info("This network paints every pixel, so it writes its own size, %d×%d.", *model.shape[::-1])
         size, stretch = self.output_size, model.config.scene.fit == "stretch"
         return (replace(frame, picture=resized(frame, size, stretch=stretch)) for frame in frames)
 

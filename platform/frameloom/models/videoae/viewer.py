@@ -1,5 +1,6 @@
 """What a user does with a trained scene model."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -11,9 +12,7 @@ from torch import Tensor
 from ...clips.footage import Footage, Frame
 from ...errors import UserError
 from ...metrics.image import psnr, quantise, ssim
-from ..contract import Scores, VideoModel
-from ..layers.hub import pretrained
-from ..layers.vgg import VGG16
+from ..contract import PerceptualModel, Scores
 from ..layers.voxels import pose_matrix
 from ..tensors import autocast, to_device
 from ..workers import FrameWorkers
@@ -29,7 +28,7 @@ PIXELS_AT_ONCE = 2**16
 T = TypeVar("T")
 
 
-class Viewer(VideoModel):
+class Viewer(PerceptualModel):
     """Pictures are uint8 H×W×3, and `options` the command's other flags, such as `size`.
 
     Methods that return an iterator compute frames as they are asked for, so a video may be of any length.
@@ -40,14 +39,8 @@ class Viewer(VideoModel):
     def __init__(self, config: ViewingConfig) -> None:
         super().__init__(config)
         settings = config.scene
-        self.size = settings.size
+        self.shape = settings.shape
         self.scene: Scene = (VoxelScene if settings.network == "voxels" else PlaneScene)(settings)
-
-    @property
-    def vgg(self) -> VGG16:
-        if not self.config.vgg:
-            raise UserError("The perceptual loss needs VGG-16: give --vgg a hub name or a folder.")
-        return pretrained(VGG16, self.config.vgg, self.device)
 
     def view(self, picture: np.ndarray, path: str | np.ndarray = "circle", **options: Any) -> Iterator[np.ndarray]:
         """One picture, seen along a named path or from T×3×4 cameras such as `trajectory` gives."""
@@ -127,7 +120,7 @@ class Viewer(VideoModel):
         return (
             Source(small := self.fitted(frame), small, small)
             if self.scene.paints
-            else Source.of(frame, self.size, self.device)
+            else Source.of(frame, self.shape, self.device)
         )
 
     def _encoded(self, frame: Frame) -> tuple[Source, Tensor]:
@@ -140,7 +133,7 @@ class Viewer(VideoModel):
         first = self._source(next(frames))
         return chain([first.fine], (self._source(frame).fine for frame in frames)), first.aspect
 
-    def _moved(self, volume: Tensor, poses: np.ndarray, aspect: float) -> Iterator[Tensor]:
+    def _moved(self, volume: Tensor, poses: np.ndarray, aspect: float | None) -> Iterator[Tensor]:
         matrices = self.scene.matrix(to_device(poses.astype(np.float32), self.device))
         return (self.scene.transform(volume, torch.stack(run)[None], aspect) for run in self._runs(iter(matrices)))
 
@@ -156,7 +149,7 @@ class Viewer(VideoModel):
 
     def _runs(self, items: Iterator[T]) -> Iterator[list[T]]:
         """As many frames' worth as are computed at once."""
-        while run := list(islice(items, max(1, PIXELS_AT_ONCE // self.size**2))):
+        while run := list(islice(items, max(1, PIXELS_AT_ONCE // math.prod(self.shape)))):
             yield run
 
 

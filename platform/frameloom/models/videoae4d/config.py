@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...errors import UserError
+from ...sizes import FrameSize, require_sides, sides_of
 from ..spec import Protocol, Range, Stage, TrainConfig
 from ..videoae.config import VALIDATION, SceneConfig, VideoAEConfig, ViewingConfig
 
@@ -35,6 +36,18 @@ class FlowConfig(Config):
     """In training, take a middle frame's camera from that frame, or halve the pose as `view` must."""
     phases: bool = False
     """Take eleven steps on each batch, as the authors do: five on pairs, three on middle frames, three backwards."""
+    size: FrameSize | None = None
+    """Of the pictures that the networks see, the frozen one too: N or WxH, in multiples of 16. None is the base's."""
+    shrinks: tuple[Literal[1, 2, 4, 8, 16], ...] = Field(default=(4, 2, 2), min_length=1)
+    """On `planes`, the flow has a level on pictures that many times smaller. Each searches two of its pixels."""
+    flow_channels: PositiveInt = 32
+    """On `planes`, the width of the flow and correction networks."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.size:
+            require_sides("size", self.size, multiple=16, least=32)
+        return self
 
     @property
     def rung(self) -> int:
@@ -43,7 +56,7 @@ class FlowConfig(Config):
 
 class VideoAE4DConfig(ViewingConfig):
     family: ClassVar[str] = "videoae4d"
-    clip_flags: ClassVar[str] = "--frames, --strides"
+    clip_flags: ClassVar[str] = "--frames, --strides, --model.size"
     needs_base: ClassVar[bool] = True
     has_time: ClassVar[bool] = True
 
@@ -61,7 +74,7 @@ class VideoAE4DConfig(ViewingConfig):
 
     @property
     def scene(self) -> SceneConfig:
-        return self.base
+        return self.base.model_copy(update={"size": self.model.size or self.base.size})
 
     def built_on(self, other: TrainConfig) -> Self:
         if not isinstance(other, VideoAEConfig | VideoAE4DConfig):
@@ -74,17 +87,17 @@ class VideoAE4DConfig(ViewingConfig):
         return VideoAutoencoder4D(self)
 
     def stages(self) -> tuple[Stage, ...]:
-        side, phases = self.base.size, self.model.phases
-        clips = ClipSpec(length=self.frames, strides=self.strides, size=(side, side), reverse=not phases)
+        size, phases = sides_of(self.scene.size), self.model.phases
+        clips = ClipSpec(length=self.frames, strides=self.strides, size=size, reverse=not phases)
         update = self.update(FLOW, (FLOW, "correction") if self.model.rung >= 4 else (FLOW,), self.lr)
         return (Stage(FLOW, clips, self.batch_size, (update,), steps_per_batch=len(PHASES) if phases else 1),)
 
     def validation(self) -> Protocol:
-        return self.protocol(VALIDATION, self.base.size, 3, 3)
+        return self.protocol(VALIDATION, 3, 3)
 
     def protocols(self) -> tuple[Protocol, ...]:
-        side, lengths = self.base.size, self.test_frames
-        return self.protocol("interpolation", side, lengths[0], 3), self.protocol(RECONSTRUCTION, side, lengths[-1], 2)
+        lengths = self.test_frames
+        return self.protocol("interpolation", lengths[0], 3), self.protocol(RECONSTRUCTION, lengths[-1], 2)
 
     def search_space(self) -> dict[str, Range]:
         space = {"model.l1_weight": Range(low=10, high=10_000, log=True)}

@@ -30,7 +30,7 @@ class Change(NamedTuple):
     """The first frame's."""
     pose: Tensor
     flow: Tensor
-    aspect: float
+    aspect: float | None
 
 
 class VideoAutoencoder4D(Viewer):
@@ -39,8 +39,8 @@ class VideoAutoencoder4D(Viewer):
     def __init__(self, config: VideoAE4DConfig) -> None:
         super().__init__(config)
         is_voxels, channels = config.base.network == "voxels", self.scene.channels
-        self.flow = VoxelFlow(channels) if is_voxels else PlaneFlow()
-        self.correction = VoxelCorrection(channels) if is_voxels else PlaneCorrection()
+        self.flow = VoxelFlow(channels) if is_voxels else PlaneFlow(config.model)
+        self.correction = VoxelCorrection(channels) if is_voxels else PlaneCorrection(config.model.flow_channels)
 
     def prepare(self, training_data: Iterable[np.ndarray]) -> None:
         raise UserError("This model is built on a trained videoae model: give --init-from models:/NAME/latest.")
@@ -109,7 +109,9 @@ class VideoAutoencoder4D(Viewer):
                 if features:
                     errors["perceptual"].append(share * self.vgg.loss(scene.renderer(made), features, side))
 
-    def change(self, first: Tensor, last: Tensor, volumes: Sequence[Tensor] = (), aspect: float = 1) -> Change:
+    def change(
+        self, first: Tensor, last: Tensor, volumes: Sequence[Tensor] = (), aspect: float | None = None
+    ) -> Change:
         """`volumes` are the two frames' own, if they are known."""
         scene = self.scene
         source, target = volumes or scene.encoder(torch.cat([first, last])).chunk(2)

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers.alignment import pad_edges
-from ..layers.warp import resize, resize_motion, warp
+from ..layers.warp import resize, resize_motion, vector, warp
 from ..tensors import exact, zero_init
 from ..videoae.planes import COLOURS, NEARNESS, composite, convolution, zero_init_conv
+from .config import FlowConfig
 
-SHRINKS, REACH, WIDTH = (4, 2, 2), 2, 32
+REACH = 2
 CANDIDATES = (2 * REACH + 1) ** 2
 
 
@@ -53,37 +54,38 @@ class VoxelCorrection(nn.Module):
 
 
 class PlaneFlow(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, settings: FlowConfig) -> None:
         super().__init__()
+        self.shrinks, width = settings.shrinks, settings.flow_channels
         self.levels = nn.ModuleList(
             nn.Sequential(
-                convolution(CANDIDATES + 2 * COLOURS + 4, WIDTH),
-                convolution(WIDTH, WIDTH, dilation=2),
-                zero_init_conv(WIDTH, 2),
+                convolution(CANDIDATES + 2 * COLOURS + 4, width),
+                convolution(width, width, dilation=2),
+                zero_init_conv(width, 2),
             )
-            for _ in SHRINKS
+            for _ in self.shrinks
         )
 
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         """N×D×H×W×3. All planes share one motion, and nothing moves between them."""
         a, z = (composite(volumes)[:, :COLOURS].float() for volumes in (source, target))
-        side = a.shape[-1]
-        motion = a.new_zeros(len(a), 2, side // SHRINKS[0], side // SHRINKS[0])
-        for shrink, level in zip(SHRINKS, self.levels, strict=True):
-            motion = resize_motion(motion, (side // shrink,) * 2)
+        shape, motion = a.shape[2:], a.new_zeros(len(a), 2, 1, 1)
+        for shrink, level in zip(self.shrinks, self.levels, strict=True):
+            motion = resize_motion(motion, [side // shrink for side in shape])
             with torch.no_grad():
-                matching = _matching_features(warp(a, resize_motion(motion, (side, side))), z, shrink)
+                matching = _matching_features(warp(a, resize_motion(motion, shape)), z, shrink)
             features = torch.cat([matching, motion], 1).contiguous(memory_format=torch.channels_last)
             motion = motion + exact(level(features.to(source.dtype)))
-        flow = resize(motion * (2 / motion.shape[-1]), (side, side)).movedim(1, -1)
+        pixel = vector(2 / motion.shape[3], 2 / motion.shape[2], motion.device)
+        flow = resize(motion * pixel, shape).movedim(1, -1)
         return F.pad(flow, (0, 1))[:, None].expand(-1, len(NEARNESS), -1, -1, -1)
 
 
 def _matching_features(source: Tensor, target: Tensor, shrink: int) -> Tensor:
     """How well each nearby shift fits, the best guess among them, and the pictures."""
     source, target = F.avg_pool2d(source, shrink), F.avg_pool2d(target, shrink)
-    side, span = source.shape[-1], 2 * REACH + 1
-    shifted = pad_edges(source, REACH).contiguous().unfold(2, side, 1).unfold(3, side, 1)
+    (height, width), span = source.shape[2:], 2 * REACH + 1
+    shifted = pad_edges(source, REACH).contiguous().unfold(2, height, 1).unfold(3, width, 1)
     costs = (shifted - target.contiguous()[:, :, None, None]).abs_().sum(1).flatten(1, 2)
     costs = F.avg_pool2d(costs.contiguous(memory_format=torch.channels_last), 3, 1, 1, count_include_pad=False)
     fit = 1 - costs / (costs.mean(1, keepdim=True) + 0.02)
@@ -93,13 +95,13 @@ def _matching_features(source: Tensor, target: Tensor, shrink: int) -> Tensor:
 
 
 class PlaneCorrection(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(convolution(4 * (COLOURS + 2), WIDTH), zero_init_conv(WIDTH, 4 * COLOURS))
+        self.layers = nn.Sequential(convolution(4 * (COLOURS + 2), width), zero_init_conv(width, 4 * COLOURS))
 
     def forward(self, volumes: Tensor, flow: Tensor) -> Tensor:
         """Changes the colours of all planes alike."""
-        pixels = flow[:, 0, ..., :2].movedim(-1, 1) * (volumes.shape[-1] / 4)
+        pixels = flow[:, 0, ..., :2].movedim(-1, 1) * vector(volumes.shape[4] / 4, volumes.shape[3] / 4, flow.device)
         seen = F.pixel_unshuffle(torch.cat([composite(volumes)[:, :COLOURS], pixels], 1), 2)
         change = F.pixel_shuffle(self.layers(seen.contiguous(memory_format=torch.channels_last)), 2) / 8
         return volumes + F.pad(change, (0, 0, 0, 0, 0, volumes.shape[1] - COLOURS))[:, :, None]

@@ -20,6 +20,17 @@ PRESETS = {
         ),
         "New moments and views at 64 px; --init-from videoae-small", "5 min on two cores",
     ),
+    "videoae4d-base": Preset(
+        VideoAE4DConfig(
+            steps=60_000, batch_size=8, lr=1e-3, schedule="decay", frames=3, strides=(1, 2), test_frames=(3, 6),
+            perceptual_size=None, base=scene_of(SMALL),
+            model=FlowConfig(
+                size=256, shrinks=(16, 8, 4, 2, 2), flow_channels=96, pairs=1, saliency="target", middle_pose="halved"
+            ),
+        ),
+        "New moments and views at 256 px, on builtin:videoae or --init-from", "a night on one GPU",
+        init_from="builtin:videoae",
+    ),
     "videoae4d-hmdb51": Preset(
         # The authors take 11 steps on each of 100 clips in each of 100 epochs.
         VideoAE4DConfig(steps=110_000, batch_size=1, lr=2e-4, frames=4, model=FlowConfig(), base=SceneConfig()),

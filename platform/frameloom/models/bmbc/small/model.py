@@ -77,6 +77,7 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
     config: SmallConfig
     takes_yuv = True
     is_light = True
+    can_widen = True
 
     def __init__(self, config: SmallConfig) -> None:
         super().__init__(config)
@@ -131,7 +132,7 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
         settings, count = self.config.model, len(clips)
         with full_precision(clips.device):
             real = _recoloured(clips, draws)
-            scenes, motions = zip(*(layered_scenes(real[:, i % 3], draws) for i in range(settings.scenes)), strict=True)
+            scenes, motions = zip(*(_scenes(real[:, i % 3], draws) for i in range(settings.scenes)), strict=True)
             frames, true_motion = torch.cat([real, *scenes]).transpose(0, 1).flatten(0, 1), torch.cat(motions)
             levels = pyramid(frames[:, :1].contiguous(), frames[:, 1:].contiguous() if self._in_colour else None)
 
@@ -178,6 +179,16 @@ def structure_error(made: Tensor, truth: Tensor) -> Tensor:
 
     own, true = energy(made) + 1e-5, energy(truth) + 1e-5
     return ((energy(made - truth) + 2 * (own.sqrt() - true.sqrt()).square()) / (own + true + 2e-4)).mean((1, 2, 3))
+
+
+def _scenes(pictures: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    """`layered_scenes` are square, so others are cut from them."""
+    height, width = pictures.shape[2:]
+    if height == width:
+        return layered_scenes(pictures, draws)
+    square = [max(height, width)] * 2
+    scenes, motion = layered_scenes(resize(pictures, square), draws)
+    return scenes[..., :height, :width], resize_motion(motion, square)[..., :height, :width]
 
 
 def _recoloured(clips: Tensor, draws: Draws) -> Tensor:
