@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..tensors import exact, full_precision
-from .warp import pixel_grid, sample_rows, sample_views, vector, views_as_batch
+from .warp import pixel_grid, sample_rows, sample_views, views_as_batch
 
 
 def pose_matrix(poses: Tensor) -> Tensor:
@@ -40,15 +40,8 @@ def moved(points: Tensor, matrices: Tensor) -> Tensor:
 
 
 def transform(volumes: Tensor, matrices: Tensor) -> Tensor:
-    """Each volume from K viewpoints, N×K×4×4, as N·K volumes. It is read K times, not copied.
-
-    A pose measures y in half-widths, as it does x, so that a roll does not shear a volume that is not square.
-    """
-    points, aspect = cells(volumes.shape[2:], volumes.device), volumes.shape[3] / volumes.shape[4]
-    if aspect == 1:
-        return read(volumes, moved(points, matrices))
-    unit = F.pad(vector(1, aspect, volumes.device).flatten(), (0, 1), value=1)
-    return read(volumes, moved(points * unit, matrices) / unit)
+    """Each volume from K viewpoints, N×K×4×4, as N·K volumes. It is read K times, not copied."""
+    return read(volumes, moved(cells(volumes.shape[2:], volumes.device), matrices))
 
 
 def displace(volumes: Tensor, flow: Tensor) -> Tensor:

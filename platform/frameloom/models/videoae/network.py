@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..layers import voxels
 from ..layers.norms import TeamBatchNorm
 from ..layers.resnet import ResNet50
+from ..layers.warp import vector
 from ..tensors import exact, full_precision
 from .config import SceneConfig, VideoAEModelConfig
 
@@ -153,7 +154,10 @@ class VoxelScene(Scene):
         return voxels.pose_matrix(poses)
 
     def transform(self, volumes: Tensor, matrices: Tensor, aspect: float | None = None) -> Tensor:
-        return voxels.transform(volumes, matrices)
+        """A pose measures y in half-widths, as it does x, so that a roll does not shear a volume that is not square."""
+        height, width = volumes.shape[3:]
+        unit = F.pad(vector(1, height / width, volumes.device).flatten(), (0, 2), value=1)
+        return voxels.transform(volumes, matrices * (unit / unit[:, None]))
 
     def displace(self, volumes: Tensor, flow: Tensor) -> Tensor:
         return voxels.displace(volumes, flow)

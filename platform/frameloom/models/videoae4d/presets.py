@@ -22,7 +22,7 @@ PRESETS = {
     ),
     "videoae4d-base": Preset(
         VideoAE4DConfig(
-            steps=60_000, batch_size=8, lr=1e-3, schedule="decay", frames=3, strides=(1, 2), test_frames=(3, 6),
+            steps=80_000, batch_size=8, lr=1e-3, schedule="decay", frames=3, strides=(1, 2), test_frames=(3, 6),
             perceptual_size=None, base=scene_of(SMALL),
             model=FlowConfig(
                 size=256, shrinks=(16, 8, 4, 2, 2), flow_channels=96, pairs=1, saliency="target", middle_pose="halved"
