@@ -70,7 +70,7 @@ def monkeynet(model):
     points = model.detector(torch.cat([source, driver]))
     driving = points.rows(slice(1, 2))
     made = model.frames(model.source(source, points.rows(slice(1))), driving)
-    maps = render(driving, size, model.config.model.map_divisor)
+    maps = render(driving, (size, size), model.config.model.map_divisor)
     return {
         "mean": points.mean,
         "covariance": points.covariance,
