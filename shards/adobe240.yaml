@@ -3,5 +3,7 @@
 size: 640x360
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   test: {match: "*"}

@@ -4,6 +4,8 @@ label: folder
 size: 256
 fit: stretch
 lossless: true
+keep_bars: true
+draw_dead: true
 splits:
   train: {lists: "*_test_split1.txt", mark: 1}
   test: {lists: "*_test_split1.txt", mark: 2}

@@ -4,6 +4,8 @@ label: folder
 size: 256
 fit: stretch
 lossless: true
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: "*"}
   val: {match: walk/*}

@@ -2,6 +2,8 @@
 size: 256
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: train/*}
   val: {match: val/*}

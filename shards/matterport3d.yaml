@@ -6,6 +6,8 @@ files:
 size: 256
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: [train/*, mp3d_train/*]}
   val: {match: [val/*, mp3d_val/*]}

@@ -7,5 +7,7 @@ files:
 size: native
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   test: {match: "*"}

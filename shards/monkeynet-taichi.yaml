@@ -4,6 +4,8 @@ size: 64
 fit: stretch
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: train/*}
   test: {match: test/*}

@@ -4,6 +4,8 @@
 size: 256
 fit: stretch
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: train/*}
   test: {match: test/*}

@@ -6,6 +6,8 @@ cameras: RealEstate10K/{parent}/{name}.txt
 size: 256
 fit: stretch
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {match: train/*}
   test: {match: test/*}

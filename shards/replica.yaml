@@ -6,5 +6,7 @@ files:
 size: 256
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   test: {match: "*"}

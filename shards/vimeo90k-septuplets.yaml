@@ -11,6 +11,8 @@ files:
 size: native
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {lists: sep_trainlist.txt}
   test: {lists: sep_testlist.txt}

@@ -7,6 +7,8 @@ files:
 size: native
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 splits:
   train: {lists: tri_trainlist.txt}
   test: {lists: tri_testlist.txt}

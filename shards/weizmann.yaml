@@ -3,4 +3,6 @@
 size: 64
 lossless: true
 cuts: false
+keep_bars: true
+draw_dead: true
 time_split: {train: 2, test: 1}

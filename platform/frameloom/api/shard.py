@@ -1,6 +1,7 @@
 """`frameloom.shard`"""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,10 +18,13 @@ def shard(
     dataset: Place,
     *,
     size: int | str | None = None,
-    fit: Literal["crop", "stretch"] | None = None,
+    fit: Literal["crop", "pad", "stretch"] | None = None,
+    crop_at: str | None = None,
     fps: float | str | None = None,
     lossless: bool = False,
     no_cuts: bool = False,
+    keep_bars: bool = False,
+    draw_dead: bool = False,
     split: Place | None = None,
     limit: int | None = None,
     recipe: Place | None = None,
@@ -35,9 +39,12 @@ def shard(
         dataset: A new folder or URL, or a dataset to update.
         size: N for a square, WxH, or native. 256 if not given.
         fit: How a frame of another shape reaches that size. crop if not given.
+        crop_at: What a crop keeps: centre, top, bottom, left, right, or X,Y from 0,0 to 1,1. centre if not given.
         fps: Resample videos to this rate by their timestamps. For pictures and arrays, the rate that they have.
         lossless: Store exact pixels above 64 px too, in about twelve times the space.
         no_cuts: Take every source as one shot.
+        keep_bars: Leave black bars beside or above and below the picture.
+        draw_dead: Draw clips from blank, frozen and colour-bar stretches too.
         split: auto; folders, for train/, val/ and test/; time; or a .csv, .tsv or .txt with columns source and split.
         limit: Take only this many sources, for a trial.
         recipe: A YAML file that describes a published dataset, such as shards/vimeo90k.yaml. Options override it.
@@ -48,6 +55,7 @@ def shard(
     from .yaml_file import read_yaml
 
     asked = given(size=size, fit=fit, fps=fps, limit=limit, lossless=lossless or None, cuts=False if no_cuts else None)
+    asked |= given(crop_at=crop_at, keep_bars=keep_bars or None, draw_dead=draw_dead or None)
     asked |= split_fields(os.fspath(split)) if split else {}
     written = read_yaml(recipe) if recipe else {}
     fields = recipe_of(written | asked).model_dump(exclude_unset=True)  # a mistake is told before any server is asked
@@ -84,12 +92,21 @@ class DatasetFacts:
     cuts: int
     duplicates: int
     enlarged: int
+    bars: int
+    """The sources whose black bars were cropped."""
+    dead: dict[str, int]
+    """The frames in dead stretches, by kind."""
+    motion: dict[str, float]
+    """The least, median and most over the sources. Empty if it was not measured."""
     rejected: list[dict[str, str]]
     notes: list[str]
 
 
 def facts(dataset: "Dataset") -> DatasetFacts:
-    manifest = dataset.manifest
+    manifest, dead = dataset.manifest, Counter[str]()
+    for kind, _, frames in (stretch for source in dataset.sources for stretch in source.measures.dead):
+        dead[kind] += frames
+    motions = sorted(source.measures.motion for source in dataset.sources if source.measures.motion is not None)
     return DatasetFacts(
         dataset=dataset.url,
         version=dataset.version,
@@ -104,6 +121,9 @@ def facts(dataset: "Dataset") -> DatasetFacts:
         cuts=sum(source.shots - 1 for source in dataset.sources),
         duplicates=sum(source.group != source.source for source in dataset.sources),
         enlarged=sum(source.is_enlarged for source in dataset.sources),
+        bars=sum(source.measures.bars for source in dataset.sources),
+        dead=dict(dead.most_common()),
+        motion={"least": motions[0], "median": motions[len(motions) // 2], "most": motions[-1]} if motions else {},
         rejected=manifest.rejected,
         notes=manifest.notes,
     )

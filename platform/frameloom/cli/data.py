@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tyro.conf import Positional
 
@@ -70,9 +70,34 @@ def describe(dataset: "Dataset") -> list[str]:
         *table(["split", "sources", "samples", "frames"], rows),
         "",
         "Scene cuts: {cuts:,}. Near-duplicates: {duplicates:,}. Enlarged sources: {enlarged:,}.".format(**known),
+        *(_treatment(dataset, known) if dataset.kind == "video" else []),
         *known["notes"],
     ]
     return lines + listed("Refused", [f"{each['source']}: {each['reason']}" for each in known["rejected"]])
+
+
+def _treatment(dataset: "Dataset", known: dict[str, Any]) -> list[str]:
+    """What was measured in the videos, and what was done about it."""
+    from ..datasets.manifest import SPLITS
+
+    recipe, dead = dataset.manifest.recipe, sum(known["dead"].values())
+    lines = (
+        ["Motion: from {least:g} to {most:g}, median {median:g}.".format(**known["motion"])] if known["motion"] else []
+    )
+    if dead:
+        kinds = ", ".join(f"{frames:,} {kind}" for kind, frames in known["dead"].items())
+        lines.append(f"Dead frames, stored but not drawn: {dead:,} of {known['frames']:,} ({kinds}).")
+    for number, split in enumerate(SPLITS):
+        if len(own := dataset.classes["dead"][dataset.classes["split"] == number]) and own.all():
+            lines.append(f"The {split} split has only dead frames, so they are drawn.")
+    if known["bars"]:
+        lines.append(f"Sources whose black bars were cropped: {known['bars']:,}.")
+    settings = {"keep_bars": "keeps black bars", "draw_dead": "draws from dead stretches"}
+    if kept := [text for name, text in settings.items() if recipe.get(name)]:
+        lines.append(f"This dataset {' and '.join(kept)}, in videos that are added later too.")
+    if recipe.get("crop_at") == "centre" and (tall := sum(source.lost_its_top for source in dataset.sources)):
+        lines.append(f"Portrait sources that lost their top: {tall:,}. --crop-at top or --fit pad would keep it.")
+    return lines
 
 
 def listed(title: str, items: Sequence[str]) -> list[str]:
@@ -107,6 +132,8 @@ def _show(arguments: ShowArguments) -> None:
     lines += [f"Versions: {', '.join(known)}."] if len(known) > 1 else []
     sources = [
         {"source": source.source, **part._asdict(), "shots": source.shots, "group": source.group}
+        | source.measures._asdict()
+        | {"dead": [each._asdict() for each in source.measures.dead if each.overlaps(part)]}
         for source in dataset.sources
         for part in source.parts
     ]

@@ -37,7 +37,7 @@ class Clip:
 
 
 class ClipPlan:
-    """`classes` has the fields first_row, rows, frames, width, height and source_frames. `what` names the data."""
+    """`classes` has first_row, rows, frames, width, height, source_frames and dead. `what` names the data."""
 
     def __init__(self, spec: ClipSpec, classes: np.ndarray, what: str) -> None:
         self.spec, self.offered, self._what = spec, classes, what
@@ -50,7 +50,10 @@ class ClipPlan:
                 f"{what} is too small: its frames are {best['width']}×{best['height']}, "
                 f"and these clips need {width}×{height}. Shard the videos with a larger --size."
             )
-        self.classes = self._long_enough(classes[self.large_enough], min(spec.strides))
+        suited = self.large_enough & (classes["frames"] >= self._span(min(spec.strides)))
+        live = classes["dead"] == 0
+        self.wanted = live | ~(live & suited).any()  # dead stretches, only if there is nothing else
+        self.classes = self._long_enough(classes[self.large_enough & self.wanted], min(spec.strides))
         windows = self._windows(self.classes["frames"], min(spec.strides))
         weight = np.sqrt(np.minimum(1, LONG_SOURCE_FRAMES / self.classes["source_frames"]))
         self._tickets = np.maximum(1, np.rint(windows * weight)).astype(np.int64)  # for each sample of a class

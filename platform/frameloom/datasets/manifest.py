@@ -82,6 +82,9 @@ class DeadStretch(NamedTuple):
     first_frame: int
     frames: int
 
+    def overlaps(self, part: SplitPart) -> bool:
+        return -self.frames < self.first_frame - part.first_frame < part.frames
+
 
 class Measures(NamedTuple):
     """What was seen in a video as it was decoded."""
@@ -193,6 +196,14 @@ class SourceRecord:
     def is_enlarged(self) -> bool:
         region = self.measures.region[2:] or self.original_size
         return any(stored > original + 0.5 for stored, original in zip(self.size, region, strict=True))
+
+    @property
+    def lost_its_top(self) -> bool:
+        """Whether it is upright footage whose crop begins where a head may be."""
+        width, height = self.original_size
+        if self.measures.bars or not self.measures.region:
+            return False
+        return height > width and self.measures.region[1] > height / 10
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,17 @@ def contact_sheet(dataset: Dataset) -> np.ndarray:
     for place, (caption, frames) in enumerate(strips):
         x, y = GAP + place % COLUMNS * width, GAP + place // COLUMNS * height
         ImageDraw.Draw(sheet).text((x, y), " ".join(caption.split())[:95], fill="black")
-        for column, frame in enumerate(frames):
+        for column, (frame, is_dead) in enumerate(frames):
             picture = Image.fromarray(frame if dataset.kind == "video" else stick_figures(frame[None])[0])
-            sheet.paste(ImageOps.pad(picture, (CELL - 2, CELL - 2), color="white"), (x + column * CELL, y + CAPTION))
+            cell = ImageOps.pad(picture, (CELL - 2, CELL - 2), color="white")
+            if is_dead:
+                ImageDraw.Draw(cell).text((3, 2), "dead", fill="white", stroke_width=2, stroke_fill="red")
+            sheet.paste(cell, (x + column * CELL, y + CAPTION))
     return np.asarray(sheet)
 
 
-def _strips(dataset: Dataset, split: str) -> list[tuple[str, list[np.ndarray]]]:
+def _strips(dataset: Dataset, split: str) -> list[tuple[str, list[tuple[np.ndarray, bool]]]]:
+    """Captions, and frames with whether each is dead."""
     rows, kinds = dataset.rows(split)
     sources = np.unique(rows["source"])
     strips = []
@@ -38,6 +42,7 @@ def _strips(dataset: Dataset, split: str) -> list[tuple[str, list[np.ndarray]]]:
         for frame in np.unique(np.linspace(0, ends[-1] - 1, FRAMES).astype(int)):
             at = np.searchsorted(ends, frame, side="right")
             within = int(frame - ends[at] + lengths[at])
-            frames.append(dataset.frames(rows[own[at]], kinds[own[at]], range(within, within + 1))[0])
+            [picture] = dataset.frames(rows[own[at]], kind := kinds[own[at]], range(within, within + 1))
+            frames.append((picture, bool(kind["dead"])))
         strips.append((f"{split}: {dataset.sources[number].source} ({ends[-1]} frames)", frames))
     return strips

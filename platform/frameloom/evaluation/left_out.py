@@ -25,7 +25,7 @@ class LeftOut:
     too_short: list[str]
     too_small: list[str]
     frames: int
-    """In the split."""
+    """In the split, without dead stretches that are not drawn anyway."""
     frames_left_out: int
     """Those of the sources above, and of short shots in the others."""
 
@@ -56,14 +56,14 @@ class LeftOut:
 def left_out(dataset: Dataset, spec: ClipSpec, split: str, *, held_out: bool) -> LeftOut:
     plan = dataset.clips(spec, split).plan
     classes, span = plan.offered, plan.least_frames(held_out=held_out)
-    usable, rows = plan.large_enough & (classes["frames"] >= span), classes["rows"].astype(np.int64)
-    frames = rows * classes["frames"]
+    large_enough, rows = plan.large_enough & plan.wanted, classes["rows"].astype(np.int64)
+    usable, frames = large_enough & (classes["frames"] >= span), rows * classes["frames"] * plan.wanted
     short, small = [], []
-    if not usable.all():
+    if frames[~usable].any():
         sources = dataset.index["source"][int(classes["first_row"][0]) :][: rows.sum()]  # a split's rows lie together
-        kept, large = sources[usable.repeat(rows)], sources[plan.large_enough.repeat(rows)]
+        kept, large = sources[usable.repeat(rows)], sources[large_enough.repeat(rows)]
         short = [dataset.sources[number].source for number in np.setdiff1d(large, kept)]
-        small = [dataset.sources[number].source for number in np.setdiff1d(sources, large)]
+        small = [dataset.sources[number].source for number in np.setdiff1d(sources[plan.wanted.repeat(rows)], large)]
     needs = f"{span} frames without a cut" + (" at {}×{} or more".format(*plan.least_size) if small else "")
     count = dataset.manifest.splits[split]["sources"]
     return LeftOut(split, needs, count, short, small, int(frames.sum()), int(frames[~usable].sum()))

@@ -9,10 +9,11 @@ import numpy as np
 
 from .container import open_container
 from .decode import VideoFile
+from .fitting import Fit, FrameSize
 from .limits import PathLike, Unusable
 from .names import UNORDERED, Unordered, sequences, suffix
 from .stills import Stills, is_picture, read_animation, read_picture, read_strip
-from .video import Fit, FrameSize, Video
+from .video import Video
 
 __all__ = ["Unusable", "Video", "VideoFile", "open_frames", "open_strip", "open_video", "read_image"]
 

@@ -5,18 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import av
 import numpy as np
 
 from . import colour
+from .bars import Bars
 from .filters import Chain, is_deep, layout
+from .fitting import CENTRE, Box, Fit, FrameSize, Placement, Point, place
 from .limits import PathLike, Unusable, check_length
 
 T = TypeVar("T")
-Fit = Literal["crop", "stretch"]
-FrameSize = tuple[int, int]
 # Without the last two flags, colours come out up to three levels dark and chroma is blocky.
 SCALER = "flags=bicubic+accurate_rnd+full_chroma_int"
 
@@ -36,6 +36,16 @@ class Orientation:
     def turned(self, size: FrameSize) -> FrameSize:
         return (size[1], size[0]) if self.swap else size
 
+    def shown(self, point: Point) -> Point:
+        return self._flipped((point[1], point[0]) if self.swap else point)
+
+    def stored(self, point: Point) -> Point:
+        x, y = self._flipped(point)
+        return (y, x) if self.swap else (x, y)
+
+    def _flipped(self, point: Point) -> Point:
+        return 1 - point[0] if self.flip_x else point[0], 1 - point[1] if self.flip_y else point[1]
+
 
 class Video(ABC):
     """Read once, in order, through `frames` or `pictures`. Damage met on the way raises `Unusable`."""
@@ -53,6 +63,8 @@ class Video(ABC):
     end: float | None = None
     """Seconds at which the latest frame read goes, if the video is an animation: those may rest on their last."""
     orientation: Orientation = Orientation()
+    region: tuple[float, ...] = (0, 0, 1, 1)
+    """Left, top, width and height of the latest of `frames`, as fractions of the whole picture."""
 
     @abstractmethod
     def _stored(self) -> Iterator[tuple[float, av.VideoFrame]]:
@@ -76,13 +88,20 @@ class Video(ABC):
                 yield time, frame
 
     def frames(
-        self, size: FrameSize | None = None, fit: Fit = "crop", fps: float | Fraction | None = None
+        self,
+        size: FrameSize | None = None,
+        fit: Fit = "crop",
+        fps: float | Fraction | None = None,
+        *,
+        crop_at: Point = CENTRE,
+        bars: Bars | None = None,
     ) -> Iterator[tuple[float, np.ndarray]]:
         """(seconds from the first frame, uint8 H×W×3 RGB). `size` is width and height.
 
         `fps` resamples by timestamp. Pictures have none, so they are all kept, and `fps` becomes their rate.
+        With `bars`, black bars are cropped before the rest is fitted, and `BarsChanged` may be raised.
         """
-        stored = self._stored()
+        stored = self._stored() if bars is None else bars.watch(self._stored())
         if fps and self.timed:
             stored = resample(stored, float(fps), float(self.rate), lambda: self.end)
         elif fps:
@@ -93,7 +112,7 @@ class Video(ABC):
             try:
                 if chain is None or layout(frame) != built_for:
                     built_for = layout(frame)
-                    chain = Chain(frame, self._to_rgb(frame, size or (self.width, self.height), fit))
+                    chain = Chain(frame, self._to_rgb(frame, self._place(frame, size, fit, crop_at, bars)))
                 rgb = chain(frame).to_ndarray()
             except av.FFmpegError:
                 raise Unusable(self.path, f"its {frame.format.name} pixels cannot be converted to RGB") from None
@@ -101,24 +120,31 @@ class Video(ABC):
                 rgb = colour.to_sdr(rgb, frame.color_trc, frame.color_primaries)
             yield time, np.ascontiguousarray(rgb)
 
-    def _to_rgb(self, frame: av.VideoFrame, size: FrameSize, fit: Fit) -> list[str]:
+    def _place(
+        self, frame: av.VideoFrame, size: FrameSize | None, fit: Fit, crop_at: Point, bars: Bars | None
+    ) -> Placement:
+        """Before the frame is turned. Sets `region`."""
+        aspect, turn = self._pixel_aspect(frame), self.orientation
+        picture = Box(0, 0, frame.width, frame.height)
+        if bars:
+            picture = bars.picture
+            size = size or turn.turned((max(1, round(picture.width * aspect)), picture.height))
+        placed = place(picture, aspect, turn.turned(size or (self.width, self.height)), fit, turn.stored(crop_at))
+        xs, ys = zip(*map(turn.shown, placed.edges((frame.width, frame.height))), strict=True)
+        self.region = min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+        return placed
+
+    def _to_rgb(self, frame: av.VideoFrame, placed: Placement) -> list[str]:
         """Crops and shrinks first, so that everything after works on few pixels."""
-        width, height = self.orientation.turned(size)
+        kept, filled, size = placed
         filters = []
-        if fit == "crop":
-            excess = frame.width * self._pixel_aspect(frame) * height / (frame.height * width)
-            kept = (
-                (round(frame.width / excess), frame.height)
-                if excess > 1
-                else (frame.width, round(frame.height * excess))
-            )
-            kept = (max(kept[0], 1), max(kept[1], 1))
-            left, top = round((frame.width - kept[0]) / 2), round((frame.height - kept[1]) / 2)
-            if kept != (frame.width, frame.height):
-                filters += [*_unshared(frame, left, top, *kept), f"crop={kept[0]}:{kept[1]}:{left}:{top}:exact=1"]
-        filters.append(f"scale={width}:{height}:{SCALER}")
+        if kept[2:] != (frame.width, frame.height):
+            filters += [*_unshared(frame, *kept), f"crop={kept.width}:{kept.height}:{kept.left}:{kept.top}:exact=1"]
+        filters.append(f"scale={filled.width}:{filled.height}:{SCALER}")
         # The scaler writes planar RGB with SIMD and packed RGB without: the detour halves the time.
         filters += ["format=rgb48le"] if colour.needs_mapping(frame) else ["format=gbrp", "scale", "format=rgb24"]
+        if filled[2:] != size:
+            filters.append(f"pad={size[0]}:{size[1]}:{filled.left}:{filled.top}")
         return [*filters, *self.orientation.filters(), *(["copy"] if self.orientation.flip_y else [])]
 
 

@@ -23,12 +23,10 @@ class Camera(NamedTuple):
         """As a sample's JSON holds it."""
         return {"intrinsics": self.intrinsics, "world_to_camera": self.world_to_camera}
 
-    def cropped(self, kept_x: float, kept_y: float) -> "Camera":
-        """After a centred crop that keeps these fractions of the width and height."""
+    def within(self, left: float, top: float, width: float, height: float) -> "Camera":
+        """For a region that is given as fractions of the picture, and may be larger than it."""
         fx, fy, cx, cy = self.intrinsics
-        return self._replace(
-            intrinsics=(fx / kept_x, fy / kept_y, (cx - 0.5) / kept_x + 0.5, (cy - 0.5) / kept_y + 0.5)
-        )
+        return self._replace(intrinsics=(fx / width, fy / height, (cx - left) / width, (cy - top) / height))
 
 
 def read_cameras(path: Path, frames: Sequence[str], size: tuple[int, int]) -> list[Camera]:

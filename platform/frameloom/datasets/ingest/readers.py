@@ -15,6 +15,7 @@ import numpy as np
 
 from ...clips.retiming import ASSUMED_RATE
 from ...errors import UserError
+from ...media.bars import Bars, BarsChanged
 from ...media.container import open_file
 from ...media.limits import NotAVideo, Unusable, check_length, check_size
 from ...media.names import UNORDERED
@@ -38,7 +39,7 @@ HUMAN36M_JOINTS = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]
 class _Opened:
     frames: Iterable[TimedFrame]
     rate: float
-    original_size: tuple[int, int] | None = None
+    video: Video | None = None
     camera_fault: str = ""
 
 
@@ -78,38 +79,47 @@ def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Store
             on_frame()
             yield frame
 
-    with contextlib.ExitStack() as stack:
-        opened = _open(request, recipe, stack)
-        is_filmed = request.reader != "generated"
-        source = stage_samples(
-            Path(request.folder),
-            watched(opened.frames),
-            request.about,
-            rate=opened.rate,
-            lossless=recipe.lossless,
-            cuts=recipe.cuts and is_filmed,
-            marks=is_filmed,
+    is_filmed = request.reader != "generated"
+    bars = Bars() if is_filmed and not recipe.keep_bars else None
+    while True:  # the verdict on the rows, and that on the columns, changes at most twice
+        with contextlib.suppress(BarsChanged), contextlib.ExitStack() as stack:
+            opened = _open(request, recipe, bars, stack)
+            source = stage_samples(
+                Path(request.folder),
+                watched(opened.frames),
+                request.about,
+                rate=opened.rate,
+                lossless=recipe.lossless,
+                cuts=recipe.cuts and is_filmed,
+                marks=is_filmed,
+            )
+            break
+    if video := opened.video:
+        source.original_size = (video.width, video.height)
+        region = tuple(
+            round(share * side, 1) for share, side in zip(video.region, 2 * source.original_size, strict=True)
         )
-    source.original_size = opened.original_size or source.size
+        dead = () if recipe.draw_dead else source.measures.dead
+        source.measures = source.measures._replace(dead=dead, bars=bool(bars), region=region)
     source.camera_fault = opened.camera_fault
     return source
 
 
-def _open(request: DecodeRequest, recipe: Recipe, stack: contextlib.ExitStack) -> _Opened:
+def _open(request: DecodeRequest, recipe: Recipe, bars: Bars | None, stack: contextlib.ExitStack) -> _Opened:
     if request.reader == "generated":
         return _generated(request, recipe)
     name, path = request.about["source"], Path(request.files[0])
     match request.reader:
         case "frames":
-            return _pictures(open_frames(name, request.files), request, recipe)
+            return _pictures(open_frames(name, request.files), request, recipe, bars)
         case "unordered":
             raise Unusable(name, UNORDERED)
         case "strip":
-            return _pictures(open_strip(path), request, recipe)
+            return _pictures(open_strip(path), request, recipe, bars)
         case "array":
             array = read_array(path)
             if array.ndim == 4:
-                return _pictures(_stills(name, array), request, recipe)
+                return _pictures(_stills(name, array), request, recipe, bars)
             rate = recipe.fps or float(ASSUMED_RATE)
             return _Opened((TimedFrame(number / rate, joints) for number, joints in enumerate(array)), rate)
         case "human36m":
@@ -117,7 +127,7 @@ def _open(request: DecodeRequest, recipe: Recipe, stack: contextlib.ExitStack) -
             timed = ((number / HUMAN36M_RATE, joints) for number, joints in enumerate(read_human36m(path)))
             return _Opened((TimedFrame(*pair) for pair in resample(timed, rate, HUMAN36M_RATE)), rate)
         case _:
-            return _pictures(stack.enter_context(open_video(path, threads=request.threads)), request, recipe)
+            return _pictures(stack.enter_context(open_video(path, threads=request.threads)), request, recipe, bars)
 
 
 def _generated(request: DecodeRequest, recipe: Recipe) -> _Opened:
@@ -137,29 +147,27 @@ def _stills(name: str, array: np.ndarray) -> Video:
     return Stills(name, ((frame, 0) for frame in array))
 
 
-def _pictures(video: Video, request: DecodeRequest, recipe: Recipe) -> _Opened:
-    shown, size = (video.width, video.height), recipe.frame_size
-    frames: Iterable[TimedFrame] = (TimedFrame(*pair) for pair in video.frames(size, recipe.fit, recipe.fps))
+def _pictures(video: Video, request: DecodeRequest, recipe: Recipe, bars: Bars | None = None) -> _Opened:
+    fitted = video.frames(recipe.frame_size, recipe.fit, recipe.fps, crop_at=recipe.crop_point, bars=bars)
+    frames: Iterable[TimedFrame] = (TimedFrame(*pair) for pair in fitted)
     rate = float(recipe.fps or Fraction(video.rate))
     if request.cameras:
         try:
-            cameras = read_cameras(Path(request.cameras), request.files, shown)
+            cameras = read_cameras(Path(request.cameras), request.files, (video.width, video.height))
         except Unusable as error:
             if recipe.cameras or error.transient:
                 raise
-            return _Opened(frames, rate, shown, error.reason)  # the file was found, not asked for
-        if size and recipe.fit == "crop":
-            excess = shown[0] * size[1] / (shown[1] * size[0])
-            cameras = [camera.cropped(min(1, 1 / excess), min(1, excess)) for camera in cameras]
-
+            return _Opened(frames, rate, video, error.reason)  # the file was found, not asked for
         start = cameras[0].time
         frames = (
             TimedFrame(
-                frame.time if start is None else (cameras[at].time or 0) - start, frame.pixels, cameras[at].fields
+                frame.time if start is None else (cameras[at].time or 0) - start,
+                frame.pixels,
+                cameras[at].within(*video.region).fields,
             )
             for at, frame in enumerate(frames)
         )
-    return _Opened(frames, rate, shown)
+    return _Opened(frames, rate, video)
 
 
 def read_array(path: Path) -> np.ndarray:

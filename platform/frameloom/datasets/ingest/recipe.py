@@ -10,11 +10,14 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, field
 from ...config import Config
 from ...errors import UserError, suggest
 from ...fields import describe
+from ...media.fitting import Fit, Point
 from ...media.limits import MAX_PIXELS
 from ...sizes import sides_of
 from ..manifest import EARLIER_SETTINGS
 
 MAX_STORED_SIDE = 16384
+CROP_PLACES = {"centre": (0.5, 0.5), "top": (0.5, 0), "bottom": (0.5, 1), "left": (0, 0.5), "right": (1, 0.5)}
+
 Split = Literal["train", "val", "test"]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
@@ -65,7 +68,7 @@ class Recipe(Config):
     """Only this many sources, spread over all; of each of `splits`, if there are any."""
 
     size: str = "256x256"
-    fit: Literal["crop", "stretch"] = "crop"
+    fit: Fit = "crop"
     crop_at: str = "centre"
     keep_bars: bool = False
     draw_dead: bool = False
@@ -91,12 +94,25 @@ class Recipe(Config):
             raise ValueError("must be from 1×1 to 8192×8192 pixels")
         return f"{width}x{height}"
 
+    @field_validator("crop_at", mode="before")
+    @classmethod
+    def _canonical_place(cls, value: object) -> str:
+        text = str(value).lower().replace(" ", "").replace("center", "centre")
+        if text in CROP_PLACES:
+            return text
+        if not re.fullmatch(r"{0},{0}".format(r"(0|0?\.[0-9]+|1|1\.0+)"), text):
+            raise ValueError(f"must be {', '.join(CROP_PLACES)}, or X,Y from 0,0 to 1,1")
+        x, y = map(float, text.split(","))
+        return next((name for name, point in CROP_PLACES.items() if point == (x, y)), text)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.layout == "tuples") != bool(self.files) or any(file.count("{name}") != 1 for file in self.files):
             raise ValueError("the layout `tuples` goes with `files`, each of which holds {name} once")
         if self.layout.startswith("moving") != bool(self.generate):
             raise ValueError("the layouts `moving-digits` and `moving-shapes` go with `generate`")
+        if self.fit != "crop" and self.crop_at != "centre":
+            raise ValueError(f"`crop_at` goes with the fit crop, and the fit {self.fit} keeps the whole picture")
         if self.splits and self.time_split:
             raise ValueError("give `splits` or `time_split`, not both")
         return self
@@ -104,6 +120,11 @@ class Recipe(Config):
     @property
     def frame_size(self) -> tuple[int, int] | None:
         return None if self.size == "native" else sides_of(self.size, MAX_STORED_SIDE)
+
+    @property
+    def crop_point(self) -> Point:
+        x, y = CROP_PLACES.get(self.crop_at) or map(float, self.crop_at.split(","))
+        return x, y
 
     @property
     def has_split_rules(self) -> bool:

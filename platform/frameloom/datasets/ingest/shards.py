@@ -27,6 +27,7 @@ from .. import payloads
 from ..manifest import ENTRY, INDEX, SHARDS, SamplePlace, Shard, Stored, StoredSource, size_if_there
 from ..removals import read_removals
 from ..splits.duplicates import Fingerprint
+from .motion import MotionMeter
 
 SHARD_BYTES = 128 << 20
 # A sample ends at a cut, or at as many frames as decode to 64 MB, within these bounds.
@@ -53,7 +54,10 @@ def stage_samples(
     cuts: bool,
     marks: bool,
 ) -> StoredSource:
-    """Writes tar members and their entries into `folder`. `about` names the source, and goes into the JSON."""
+    """Writes tar members and their entries into `folder`. `about` names the source, and goes into the JSON.
+
+    With `marks`, a video's marks are taken and its motion is measured.
+    """
     rest = iter(frames)
     first = next(rest)
     codec, shape = payloads.codec_for(first.pixels, lossless), first.pixels.shape
@@ -61,7 +65,7 @@ def stage_samples(
     size = (shape[1], shape[0]) if is_video else (shape[0], 1)
     most = min(MOST_FRAMES, max(FEWEST_FRAMES, SAMPLE_BYTES // first.pixels.nbytes))
     key = hashlib.sha256(about["source"].encode()).hexdigest()[:16]
-    fingerprint = Fingerprint()
+    fingerprint, meter = Fingerprint(), MotionMeter()
 
     looks = is_video and (cuts or marks)
     pairs = ((frame, thumbnail(frame.pixels) if looks else frame.pixels) for frame in itertools.chain([first], rest))
@@ -86,10 +90,14 @@ def stage_samples(
             count, time = count + 1, frame.time - first.time
             if is_video and marks:
                 fingerprint.add(time, small)
+                meter.add(time, small, is_cut)
         finish()
     measured = (count - 1) / time if time > 0 else rate
     fps = round(rate if abs(measured - rate) < 0.02 * rate else measured, 3)
-    return StoredSource(about["source"], codec, size, size, fps, shots=shot + 1, marks=fingerprint.finish())
+    source = StoredSource(about["source"], codec, size, size, fps, shots=shot + 1)
+    if is_video and marks:
+        source.marks, source.measures = fingerprint.finish(), meter.finish()
+    return source
 
 
 class _Sample:
