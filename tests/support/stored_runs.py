@@ -1,16 +1,15 @@
 """Runs as `frameloom train` leaves them, trained in this process and without Ray."""
 
 import contextlib
-from dataclasses import replace
 
 import torch
 
 from frameloom.errors import Stopped
-from frameloom.evaluation.validation import validate
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
-from frameloom.runs.record import RunRecord, folder_of, working_on, write_record
+from frameloom.runs.record import RunRecord, folder_of, working_on, write_origin, write_record
 from frameloom.runs.request import RunRequest
+from frameloom.runs.snapshot import origin_of
 from frameloom.tracking.connection import connect
 from frameloom.tracking.runs import Run
 from frameloom.training.checkpoints import Checkpoints
@@ -25,17 +24,17 @@ def request_for(name, dataset, steps=8, **options):
 
 
 @contextlib.contextmanager
-def training(request, dataset, scores=None):
+def training(request, dataset, scores):
     """Yields `until(step)`, which trains on and gives the model. `scores`, by step, stand in for validation's."""
     config, folder = request.config, folder_of("runs", request.name, request.storage)
 
     def scored(model, step):
-        event = validate(dataset, model, step) if scores is None else Event(step)
-        return replace(event, metrics={"val/score": scores[step], "baseline/fade/score": 0.5}) if scores else event
+        return Event(step, {"val/score": scores[step], "baseline/fade/score": 0.5})
 
     with contextlib.suppress(Stopped), working_on(folder, dataset) as lease:
         (run := Run(connect(), None, lease)).begin(request.name, {}, request.tags(dataset))
         request.base(lease)
+        write_origin(lease, origin_of(config, dataset, request.tags(dataset)))
         write_record(lease, RunRecord(request.settings(dataset), dataset.url, run.id))
         loop = Loop(
             Trainer(config, new_model(config), torch.device("cpu")),
@@ -43,7 +42,7 @@ def training(request, dataset, scores=None):
             Checkpoints(folder, lease),
             lambda model: model.prepare(dataset.samples("train")),
             scored,
-            frozenset(scores or ()),
+            frozenset(scores),
             checkpoint_every=1,
         )
         events = loop.run()

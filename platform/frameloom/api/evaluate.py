@@ -122,7 +122,7 @@ def _evaluations(
     prepare_torch()
     with scoring as scorer:
         return [
-            evaluate(uri if uri.startswith("models:") else name, folder, load_folder(folder), own, scorer)
+            evaluate(uri if uri.startswith(("models:", "run:")) else name, folder, load_folder(folder), own, scorer)
             for name, (uri, folder), own in zip(names, located, sets, strict=True)
         ]
 

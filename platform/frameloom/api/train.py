@@ -22,6 +22,7 @@ def train(
     compile: bool = False,
     micro_batch: int | None = None,
     checkpoint_every: int | None = None,
+    profile: bool = False,
     dry_run: bool = False,
     **settings: Any,
 ) -> TrainResult | DryRun:
@@ -40,6 +41,7 @@ def train(
         micro_batch: The most clips that a worker takes in one pass. Fewer need less memory, and only batch norm
             notices.
         checkpoint_every: Steps between checkpoints. By default, about a minute's worth.
+        profile: Record three early steps with PyTorch's profiler, and log them to MLflow under profile/.
         dry_run: Check the settings and the data, give the configuration, and stop.
         **settings: The preset's other fields, such as `lr=1e-3`, `batch_size=8` or `model={"beta": 1e-4}`.
             `frameloom train PRESET --help` explains them.
@@ -57,6 +59,7 @@ def train(
         compiled=compile,
         micro_batch=micro_batch,
         checkpoint_every=checkpoint_every,
+        profiled=profile,
     )
     if dry_run:
         from ..datasets.dataset import open_dataset

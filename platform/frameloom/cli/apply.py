@@ -48,7 +48,9 @@ def main(kind: type[Task], argv: list[str]) -> None:
 def _is_model(word: str) -> bool:
     from ..models.folder import WEIGHTS
 
-    return word.startswith(("models:", "builtin:")) or os.path.exists(os.path.join(os.path.expanduser(word), WEIGHTS))
+    return word.startswith(("models:", "run:", "builtin:")) or os.path.exists(
+        os.path.join(os.path.expanduser(word), WEIGHTS)
+    )
 
 
 def _arguments(kind: type[Task], for_help: bool) -> type:

@@ -18,7 +18,7 @@ from ..errors import UserError, one_line, suggest
 T = TypeVar("T")
 FLAG = r"--\w[\w.-]*\w"
 REPEATABLE = ("--search",)
-MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, builtin:NAME or a model's folder."
+MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME[@best], builtin:NAME or a folder."
 Model = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL", help=MODEL_HELP)]
 Json = Annotated[bool, tyro.conf.arg(help="Print the result as JSON.")]
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "Score models on held-out clips, beside trivial baselines",
     "import": "Register a checkpoint that a paper's own code saved",
     "models": "List the registry's models, or trace one to its run and data",
+    "register": "Register a run's best or newest checkpoint as a model",
     "promote": "Make a version the champion, unless the champion is better",
     "export": "Write a model as a folder that loads without MLflow",
     "serve": "Answer HTTP requests with a model: files in, video out",
@@ -24,7 +25,9 @@ COMMANDS = {
     "bench": "Measure how many CPU cores a trainer needs to keep it fed",
     "demo": "Interpolate, stabilise and train, on sample footage or your own",
 }
-SHARED_MODULES = {"presets": "presets", "bench": "presets"} | dict.fromkeys(("models", "promote", "export"), "registry")
+SHARED_MODULES = {"presets": "presets", "bench": "presets"} | dict.fromkeys(
+    ("models", "register", "promote", "export"), "registry"
+)
 """These commands are functions of their own name. Every other is `main` in a module of its name."""
 
 

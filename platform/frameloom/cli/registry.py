@@ -1,4 +1,4 @@
-"""`frameloom models`, `promote` and `export`: the commands on registered models."""
+"""`frameloom models`, `register`, `promote` and `export`: the commands on registered models."""
 
 import os
 import re
@@ -74,6 +74,28 @@ def _trace(model: str) -> tuple[dict[str, Any], list[str]]:
 
 
 @dataclass(frozen=True)
+class RegisterArguments:
+    """Register a run's checkpoint as a new version, with its step and lineage. The run may still be training."""
+
+    model: tyro.conf.Positional[str]
+    """run:NAME@best, run:NAME for the newest, or run:NAME@STEP."""
+    name: str | None = None
+    """The registered model's. By default, the run's."""
+    data: str | None = None
+    """Where the run's dataset is now. Only a run of Frameloom 0.2.0 whose dataset has moved needs it."""
+    json: Json = False
+
+
+def register(argv: list[str]) -> None:
+    arguments = parse(RegisterArguments, argv, "register")
+    from ..runs.publish import publish_checkpoint
+    from ..tracking.registry import described
+
+    facts = described(publish_checkpoint(arguments.model, arguments.name, arguments.data))
+    emit(facts, f"Registered {facts['model']} (step {facts['step']}).", as_json=arguments.json)
+
+
+@dataclass(frozen=True)
 class PromoteArguments:
     """Give a version the alias `champion`, unless the present champion is better on the same validation clips."""
 
@@ -89,7 +111,10 @@ class PromoteArguments:
 def promote(argv: list[str]) -> None:
     arguments = parse(PromoteArguments, argv, "promote")
     if not arguments.model.startswith("models:"):
-        raise UserError("Only a registered version can be promoted. Write models:/NAME/3 or models:/NAME/latest.")
+        hint = " `frameloom register` makes one of a checkpoint." * arguments.model.startswith("run:")
+        raise UserError(
+            f"Only a registered version can be promoted. Write models:/NAME/3 or models:/NAME/latest.{hint}"
+        )
     from .. import open_dataset
 
     dataset = open_dataset(arguments.data)

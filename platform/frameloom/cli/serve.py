@@ -52,7 +52,7 @@ def main(argv: list[str]) -> None:
     devices = [torch.device("cuda", number) for number in range(torch.cuda.device_count())] or [torch.device("cpu")]
     replicas = [read_model(folder, devices[number % len(devices)]) for number in range(arguments.replicas)]
     limits = Limits(int(arguments.max_upload_mb * 2**20), arguments.max_frames, arguments.max_pixels, arguments.queue)
-    name = uri if uri.startswith("models:") else folder.name
+    name = uri if uri.startswith(("models:", "run:")) else folder.name
     host, command = arguments.host, replicas[0].config.task.command
     with listen(host, arguments.port) as listener, contextlib.suppress(KeyboardInterrupt):
         app = make_app(name, replicas, limits, threads(cores // len(replicas)))

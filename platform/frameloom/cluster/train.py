@@ -9,9 +9,10 @@ from ..datasets.dataset import Dataset, open_dataset
 from ..errors import RunError, Stopped, UserError
 from ..progress import Progress
 from ..runs.publish import publish
-from ..runs.record import RunRecord, folder_of, read_base, stop_requests, working_on, write_record
+from ..runs.record import RunRecord, folder_of, read_base, stop_requests, working_on, write_origin, write_record
 from ..runs.request import RunRequest, WorkerRange, check_run, require_shared
 from ..runs.result import TrainResult
+from ..runs.snapshot import origin_of
 from ..storage.lease import Lease
 from ..tracking import connection, registry
 from ..tracking.runs import Run
@@ -60,6 +61,7 @@ def _run(request: RunRequest, dataset: Dataset, lease: Lease, run: Run, *, fresh
         )
         run.begin(request.name, settings, request.tags(dataset) | base_tag | {"steps": request.config.steps})
         with run.ended_by_errors():
+            write_origin(lease, origin_of(request.config, dataset, request.tags(dataset)))
             write_record(lease, RunRecord(settings, dataset.url, run.id))
             run.attach("config.yaml", request.as_yaml())
             return _follow(job, workers, run)

@@ -1,24 +1,38 @@
 """From what a user types as MODEL to a network. Only a registered version needs MLflow imported."""
 
+import atexit
+import shutil
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import NoSuchModel, UserError
-from ..models.folder import CONFIG, read_config
+from ..models.folder import CONFIG, WEIGHTS, read_config
+from ..storage.files import read_if_there
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
+    from ..storage.lease import Lease
 
 BUILTIN = Path(__file__).parents[1] / "builtin"
+SCRATCH_FOLDERS = 32
+_scratch: list[Path] = []
 
 
 class Located(NamedTuple):
     uri: str
-    """With the version's number in place of `latest` or an alias; `builtin:NAME`; or an absolute path."""
+    """With the version's number for `latest` or an alias; `run:NAME@STEP`; `builtin:NAME`; or an absolute path."""
     folder: Path
 
 
-def locate(uri: str) -> Located:
+def locate(uri: str, storage: str | None = None) -> Located:
+    """`storage` is where `run:NAME` is looked for, if not in the usual place."""
+    if uri.startswith("run:"):
+        from .snapshot import take
+
+        snapshot = take(uri, storage)
+        snapshot.write(folder := scratch_folder())
+        return Located(snapshot.uri, folder)
     if uri.startswith("models:"):
         from ..tracking.registry import fetch, resolve, uri_of
 
@@ -30,9 +44,33 @@ def locate(uri: str) -> Located:
         return Located(uri, shipped[uri])
     if not (folder := Path(uri).expanduser().absolute()).is_dir():
         raise NoSuchModel(
-            f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a folder."
+            f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME or a folder."
         )
     return Located(str(folder), folder)
+
+
+def scratch_folder() -> Path:
+    """It lasts until the process ends, or until many more were asked for, as by a program that follows a run."""
+    _scratch.append(Path(tempfile.mkdtemp(prefix="frameloom-model-")))
+    atexit.register(shutil.rmtree, _scratch[-1], ignore_errors=True)
+    if len(_scratch) > SCRATCH_FOLDERS:
+        shutil.rmtree(_scratch.pop(0), ignore_errors=True)
+    return _scratch[-1]
+
+
+def keep_base(lease: "Lease", model: Path) -> None:
+    """Copies the model that a run or a sweep starts from into its folder, as a checkpoint is soon replaced."""
+    for name in (WEIGHTS, CONFIG):
+        lease.write(f"{lease.url}/base/{name}", (model / name).read_bytes())
+
+
+def copy_of_base(folder: str) -> Path | None:
+    copy = scratch_folder()
+    for name in (CONFIG, WEIGHTS):
+        if (data := read_if_there(f"{folder}/base/{name}")) is None:
+            return None
+        (copy / name).write_bytes(data)
+    return copy
 
 
 def load(uri: str, *, family: str | None = None) -> "VideoModel":

@@ -59,6 +59,18 @@ class BaseRecord:
     seen: list[Seen]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a run learns from. It is kept at the start, so that a checkpoint's lineage needs no dataset or MLflow."""
+
+    tags: dict[str, str]
+    seen: list[Seen]
+    left_out: dict[str, Any]
+
+    def after(self, base: BaseRecord) -> "Origin":
+        return Origin(self.tags | {"base": base.model}, self.seen + base.seen, self.left_out)
+
+
 def folder_of(kind: str, name: str, storage: str | None) -> str:
     """`kind` is `runs` or `sweeps`."""
     check_name(name)
@@ -122,6 +134,15 @@ def read_base(folder: str) -> BaseRecord | None:
 
 def write_base(lease: Lease, base: BaseRecord) -> None:
     lease.write(f"{lease.url}/base.json", json.dumps(vars(base)).encode())
+
+
+def read_origin(folder: str) -> Origin | None:
+    stored = _read_json(f"{folder}/origin.json", "seen")
+    return None if stored is None else Origin(**stored | {"seen": [Seen(*row) for row in stored["seen"]]})
+
+
+def write_origin(lease: Lease, origin: Origin) -> None:
+    lease.write(f"{lease.url}/origin.json", json.dumps(vars(origin)).encode())
 
 
 def _read_json(url: str, key: str) -> Any:

@@ -15,7 +15,7 @@ import yaml
 from .. import __version__
 from ..config import threads
 from ..datasets.dataset import Dataset
-from ..errors import UserError
+from ..errors import NoSuchModel, UserError
 from ..evaluation.left_out import left_out_of_run, refuse_to_drop_most
 from ..evaluation.lineage import read_seen
 from ..fields import differences, fields_of, with_fields, with_new_fields
@@ -26,7 +26,7 @@ from ..storage.files import is_local
 from ..storage.lease import Lease
 from ..training.checkpoints import Checkpoints
 from ..training.memory import check_micro_batch
-from .loading import locate
+from .loading import copy_of_base, keep_base, locate
 from .record import LEFT_OVER, BaseRecord, RunRecord, folder_of, read_record, version_in_use, write_base
 
 if TYPE_CHECKING:
@@ -78,7 +78,19 @@ class RunRequest:
             return replace(self, init_from=init_from)
         if init_from is None:
             raise UserError(f"{self.preset} is built on a trained model. Give it as --init-from models:/NAME/latest.")
-        return replace(self, init_from=init_from, config=self.config.built_on(read_config(locate(init_from).folder)))
+        return replace(
+            self, init_from=init_from, config=self.config.built_on(read_config(self._base_folder(init_from)))
+        )
+
+    def _base_folder(self, uri: str) -> Path:
+        """What was built on a run resumes also after that run is deleted."""
+        try:
+            return locate(uri, self.storage).folder
+        except NoSuchModel:
+            for folder in (folder_of(kind, self.name, self.storage) for kind in ("runs", "sweeps")):
+                if uri.startswith("run:") and (copy := copy_of_base(folder)):
+                    return copy
+            raise
 
     def as_begun(self, kind: str) -> "RunRequest":
         """With its preset's earlier values where the stored run has them, so that its first command resumes it.
@@ -156,12 +168,22 @@ class RunRequest:
         from ..models.weights import read_model
         from ..training.trainer import new_model
 
-        uri, folder = locate(self.init_from)
+        if lease and (kept := self._base_of_trials(lease.url, self.init_from)):
+            return read_model(kept), {"base": self.init_from}
+        uri, folder = locate(self.init_from, self.storage)
         base = read_model(folder)
         new_model(self.config).start_from(base)  # so that a model that does not fit is refused now
         if lease:
+            if uri.startswith("run:"):
+                keep_base(lease, folder)
             write_base(lease, BaseRecord(uri, read_seen(folder)))
         return base, {"base": uri}
+
+    @staticmethod
+    def _base_of_trials(folder: str, uri: str) -> Path | None:
+        """All of a sweep's trials must start alike, also once the checkpoint that the first took is gone."""
+        has_begun = uri.startswith("run:") and (record := read_record(folder)) and record.progress.get("trials")
+        return copy_of_base(folder) if has_begun else None
 
 
 def require_shared(dataset: Dataset | None, folder: str | None = None, *, multi_node: bool) -> None:

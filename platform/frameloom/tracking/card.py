@@ -1,10 +1,15 @@
 """A model's card: what it is, where it came from, how it scored and how to call it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..evaluation.lineage import Seen, write_lineage
 from ..models.calls import signature_inputs, signature_params
+from ..models.folder import WEIGHTS
 from ..models.task import options_of
+from ..storage.files import sha256_of
+from ..training.timeline import VALIDATION
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -23,6 +28,29 @@ FACTS = {
     "run_id": "MLflow run",
     "weights_sha256": "SHA-256 of the weights",
 }
+
+
+def write_model(
+    folder: Path,
+    name: str,
+    model: "VideoModel",
+    step: int,
+    tags: Mapping[str, Any],
+    validation: Mapping[str, float],
+    seen: Sequence[Seen],
+    left_out: Mapping[str, Any] | None,
+    run_id: str | None,
+) -> dict[str, Any]:
+    """Its weights, configuration, lineage and card. Gives the facts that a registered version has as tags."""
+    from ..models.weights import save_model
+
+    save_model(model, folder)
+    facts = {"family": model.config.family, "step": step, "weights_sha256": sha256_of(folder / WEIGHTS), **tags}
+    sources = tags.get("sources", len({stretch.digest for stretch in seen}))
+    lineage = facts | {"run_id": run_id, "sources": sources, "validation": dict(validation), "left_out": left_out or {}}
+    write_lineage(folder, lineage, seen)
+    (folder / CARD).write_text(model_card(name, model, lineage), encoding="utf-8")
+    return facts | ({VALIDATION + model.config.objective().metric: validation["model"]} if validation else {})
 
 
 def model_card(name: str, model: "VideoModel", lineage: Mapping[str, Any]) -> str:
@@ -62,7 +90,7 @@ def _validation(metric: str, lineage: Mapping[str, Any]) -> list[str]:
     scores = [f"| {who} | {score:.4g} |" for who, score in lineage.get("validation", {}).items()]
     return [
         "\n## Validation\n",
-        *([f"| | {metric} |\n|---|---|", *scores] if scores else ["The dataset had no usable `val` clips."]),
+        *([f"| | {metric} |\n|---|---|", *scores] if scores else ["It was not validated at this step."]),
         "\nIt has been measured only on footage like its own. `frameloom evaluate` scores it on yours.",
     ]
 

@@ -19,13 +19,13 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ..config import home
 from ..errors import NoSuchModel, UserError, suggest
-from ..evaluation.lineage import Seen, write_lineage
+from ..evaluation.lineage import Seen
 from ..models.folder import WEIGHTS
 from ..storage.files import as_user_error, sha256_of
 from ..storage.lease import LeaseLost
 from ..training.timeline import VALIDATION
 from . import embedded
-from .card import CARD, model_card
+from .card import CARD, write_model
 from .connection import EXISTS, MISSING, connect, ignoring, is_embedded, mlflow_errors, shown_uri, tracking_uri
 from .runs import Run
 
@@ -65,20 +65,16 @@ def register(
     left_out: Mapping[str, Any] | None = None,
 ) -> ModelVersion:
     """`validation` holds the objective of the model and of each baseline."""
-    from ..models.weights import save_model, weights_sha256
     from .packaging import package
 
-    client, config, sha256 = run.client, model.config, weights_sha256(model)
-    path = f"model-{step}-{sha256[:8]}"  # so that no upload, however late, replaces other weights
-    facts = {"family": config.family, "step": step, "weights_sha256": sha256, **tags}
-    sources = tags.get("sources", len({stretch.digest for stretch in seen}))
-    lineage = facts | {"run_id": run.id, "sources": sources, "validation": dict(validation), "left_out": left_out or {}}
-    facts |= {VALIDATION + config.objective().metric: validation["model"]} if validation else {}
-    card = model_card(name, model, lineage)
+    client = run.client
     with tempfile.TemporaryDirectory() as scratch, mlflow_errors():
-        save_model(model, folder := Path(scratch, "model"))
-        write_lineage(folder, lineage, seen)
-        (folder / CARD).write_text(card, encoding="utf-8")
+        facts = write_model(
+            folder := Path(scratch, "model"), name, model, step, tags, validation, seen, left_out, run.id
+        )
+        card = (folder / CARD).read_text(encoding="utf-8")
+        # So that no upload, however late, replaces the files of another version.
+        path = f"model-{step}-{facts['weights_sha256'][:8]}-{name}"
         package(model, folder, Path(scratch, path))
         source = f"{client.get_run(run.id).info.artifact_uri}/{path}"
         run.check_lease()
