@@ -17,7 +17,7 @@ from ..models.contract import VideoModel
 from .card import CARD
 
 PACKAGE = Path(__file__).parents[1]
-CARRIED = ("__init__.py", "config.py", "errors.py", "clips", "metrics", "models")
+CARRIED = ("__init__.py", "config.py", "errors.py", "sizes.py", "clips", "metrics", "models")
 REQUIRED = ("mlflow", "numpy", "pillow", "pydantic", "safetensors", "torch")
 
 
