@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import UserError
 from .call import Place, prepare_torch
+from .process import in_own_process
 
 if TYPE_CHECKING:
     from ..evaluation.page import Film
@@ -41,6 +42,7 @@ class EvaluateResult:
     models: list[dict[str, Any]]
 
 
+@in_own_process
 def evaluate(
     *models: Place | Sequence[Place],
     data: Place,

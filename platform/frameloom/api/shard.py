@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from .call import Place, given
+from .process import in_own_process
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
     from ..datasets.ingest.job import IngestJob
 
 
+@in_own_process
 def shard(
     source: Place,
     dataset: Place,

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import UserError
 from .call import Place, given
+from .process import in_own_process, rehearsable
 from .settings import DryRun, configure, rehearse, run_request
 
 MAX_TRIALS = 2000
@@ -29,6 +30,8 @@ class SweepResult:
     trials: list[dict[str, Any]]
 
 
+@rehearsable
+@in_own_process
 def sweep(
     preset: str = "",
     *,

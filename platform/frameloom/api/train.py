@@ -6,9 +6,12 @@ from typing import Any
 from ..errors import UserError
 from ..runs.result import TrainResult
 from .call import Place, given
+from .process import in_own_process, rehearsable
 from .settings import DryRun, configure, rehearse, run_request
 
 
+@rehearsable
+@in_own_process
 def train(
     preset: str = "",
     *,
