@@ -15,7 +15,7 @@ settings.load_profile("quick")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # as frameloom.cluster does, but some tests import Ray first
 
-pytest_plugins = ["support.cli"]
+pytest_plugins = ["support.cli", "support.labelled"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 

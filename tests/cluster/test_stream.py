@@ -2,7 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import ray.data
 
+import frameloom
+from frameloom.clips.info import ClipInfo
 from frameloom.clips.spec import ClipSpec
 from frameloom.cluster import stream
 from frameloom.cluster.placement import plan
@@ -24,7 +27,7 @@ STAGE = Stage("any", ClipSpec(length=5, size=(48, 48), fit="crop", mirror=True, 
 
 @pytest.mark.parametrize("workers", [1, 2, 4])
 def test_any_number_of_workers_sees_the_same_global_batches(cluster, squares, workers, monkeypatch):
-    monkeypatch.setattr(stream, "MAX_STEPS_PER_TASK", 3)
+    monkeypatch.setattr("frameloom.clips.spec.MAX_STEPS_PER_TASK", 3)
     monkeypatch.setattr(stream, "TASKS_PER_PIPELINE", 5)
     steps, batches = range(7, 30), Stream(squares.pinned, 5, plan(cluster, 1))
     # In lockstep, as training workers are: a stream that held the CPUs while it waited would hang here.
@@ -35,7 +38,7 @@ def test_any_number_of_workers_sees_the_same_global_batches(cluster, squares, wo
 
 
 def test_a_starved_worker_reads_with_more_tasks_and_gets_the_same_batches(cluster, squares, monkeypatch):
-    monkeypatch.setattr(stream, "MAX_STEPS_PER_TASK", 3)
+    monkeypatch.setattr("frameloom.clips.spec.MAX_STEPS_PER_TASK", 3)
     monkeypatch.setattr(stream, "STARVED_SECONDS", 0)
     monkeypatch.setattr(stream, "STARVED_SHARE", 0)
     sizes, execute = [], Stream._execute
@@ -44,6 +47,19 @@ def test_a_starved_worker_reads_with_more_tasks_and_gets_the_same_batches(cluste
     for step, batch in zip(range(7, 20), batches(STAGE, range(7, 20), range(6)), strict=True):
         assert np.array_equal(batch, squares.clips(STAGE.clips).batch(5, step, 6, range(6)))
     assert sizes == [3, 6, 12, 16]
+
+
+def test_the_stream_and_a_ray_dataset_give_the_same_clips_with_the_same_info(cluster, labelled, monkeypatch):
+    monkeypatch.setattr("frameloom.clips.spec.MAX_STEPS_PER_TASK", 3)
+    monkeypatch.setattr(ray.data.DataContext.get_current().execution_options, "preserve_order", False)
+    stage = replace(STAGE, clips=ClipSpec(length=3, size=(16, 16), reverse=True, described=True))
+    clips, steps, rows = labelled.clips(stage.clips), range(4, 12), range(1, 5)
+    streamed = Stream(labelled.pinned, 5, plan(cluster, 1))(stage, steps, rows)
+    theirs = clips.to_ray(seed=5, batch_size=6, steps=steps, rows=rows).iter_batches(batch_size=4)
+    for step, ours, batch in zip(steps, streamed, theirs, strict=True):
+        assert np.array_equal(batch["clip"], ours) and set(batch["step"]) == {step}
+        columns = zip(*(batch[name].tolist() for name in ClipInfo._fields), strict=True)
+        assert list(columns) == ours.info == clips.batch(5, step, 6).info[1:5]
 
 
 def test_a_shard_that_goes_missing_is_named(cluster, tmp_path):
@@ -55,8 +71,9 @@ def test_a_shard_that_goes_missing_is_named(cluster, tmp_path):
 
 
 def test_a_diverged_run_fails_and_registers_nothing(cluster, squares):
-    with pytest.raises(Diverged):
-        train(RunRequest("p2p-tiny", with_fields(preset("p2p-tiny"), {"lr": 1e12}), squares.url, "wild"))
+    """From Python, for which `cluster` is a session of the caller's."""
+    with pytest.raises(Diverged, match="Try a lower `lr`"):
+        frameloom.train("p2p-tiny", data=squares, name="wild", lr=1e12)
     client = connect()
     experiment = client.get_experiment_by_name("frameloom").experiment_id
     assert [run.info.status for run in client.search_runs([experiment], "run_name = 'wild'")] == ["FAILED"]

@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from local_cluster import LOOPBACK_ONLY
 from services import kill_tree
 
 FRAMELOOM = [sys.executable, "-m", "frameloom"]
@@ -21,6 +23,14 @@ def clean_environment(home, **more):
     """Without what an embedded Ray in the tests' own process may have set."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TUNE_", "MLFLOW_"))}
     return own | {"FRAMELOOM_HOME": str(home)} | more
+
+
+@contextlib.contextmanager
+def own_ray(home):
+    """The environment for a program that starts Ray itself. It stays on loopback, and probes no metadata address."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:
+        yield clean_environment(home, HOME=str(home), RAY_ADDRESS="local", RAY_TMPDIR=short, **LOOPBACK_ONLY)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..errors import RunError, Stopped, UserError, suggest
 from ..progress import Progress
 
-_FLAG_OR_COMMAND = re.compile(r"`[^`]*`|(?<![^\s(])--([a-z][a-z0-9.-]*[a-z0-9])(?![\w=/])")
+_FLAG_OR_COMMAND = re.compile(r"`[^`]*`|(?<![^\s(])--([a-z][a-z0-9.-]*[a-z0-9])(?![\w=/-]|\.\w)")
 
 
 class _Caller(logging.Handler):

@@ -1,10 +1,14 @@
 """What a training stage or an evaluation asks of a dataset."""
 
+import math
 from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from ..config import Config
+
+BYTES_PER_TASK = 32 * 2**20
+MAX_STEPS_PER_TASK = 64
 
 
 class ClipSpec(Config):
@@ -39,3 +43,14 @@ class ClipSpec(Config):
     """Rescale by up to this share either way, then crop at random or repeat the edges."""
     hue: float = Field(default=0, ge=0, le=0.5)
     """Shift the hue by up to this share of the circle either way."""
+    described: bool = False
+    """Each clip comes with its source, times, label and caption. A model finds them in `draws.info`."""
+
+    @property
+    def bytes_per_clip(self) -> int:
+        """Roughly, for skeletons."""
+        return self.length * (3 * math.prod(self.size) if self.size else 256)
+
+    def steps_per_task(self, clips_per_step: int) -> int:
+        """For Ray Data, whose cost is mostly for each task."""
+        return min(MAX_STEPS_PER_TASK, max(1, BYTES_PER_TASK // (clips_per_step * self.bytes_per_clip)))

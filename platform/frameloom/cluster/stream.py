@@ -6,7 +6,7 @@ One Arrow row is one whole batch, and one task returns several: Ray's cost is mo
 
 import contextlib
 import functools
-import math
+import json
 import time
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
 from ray.exceptions import RayTaskError
 
+from ..clips.info import ClipInfo, info_of, with_info
 from ..clips.spec import ClipSpec
 from ..datasets.dataset import open_dataset
 from ..datasets.loader import Clips
@@ -29,8 +30,6 @@ from .hooks import SchedulerBackoff
 from .placement import MAX_DATA_TASKS, Placement, away_from_gpus
 from .runtime import current_cluster, quiet_data
 
-BYTES_PER_TASK = 32 * 2**20
-MAX_STEPS_PER_TASK = 64
 TASKS_PER_PIPELINE = 1024  # Ray plans all of a pipeline's tasks before it starts the first
 STARVED_SECONDS, STARVED_SHARE = 10, 0.1
 
@@ -44,8 +43,7 @@ class Stream:
 
     def __call__(self, stage: Stage, steps: range, rows: range) -> Generator[np.ndarray, None, None]:
         spec = stage.clips
-        batch_bytes = len(rows) * spec.length * (3 * math.prod(spec.size) if spec.size else 256)
-        per_task = min(MAX_STEPS_PER_TASK, max(1, BYTES_PER_TASK // batch_bytes))
+        batch_bytes, per_task = len(rows) * spec.bytes_per_clip, spec.steps_per_task(len(rows))
         read = functools.partial(_read, self.dataset, spec, self.seed, stage.batch_size, rows)
         at_once = self.placement.data_tasks
         while steps:
@@ -84,8 +82,9 @@ class Stream:
         context.custom_execution_callback_classes = [SchedulerBackoff]
         try:
             for block in pipeline.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for chunk in block["batch"].chunks:
-                    yield from chunk.to_numpy_ndarray()
+                batches = (batch for chunk in block["batch"].chunks for batch in chunk.to_numpy_ndarray())
+                for batch, info in zip(batches, block["info"].to_pylist(), strict=True):
+                    yield with_info(batch, [ClipInfo(*one) for one in json.loads(info)])
         except RayTaskError as error:
             raise error.cause if isinstance(error.cause, UserError) else error from None
 
@@ -116,4 +115,5 @@ def _clips(dataset: str, spec: ClipSpec) -> Clips:
 
 def _read(dataset: str, spec: ClipSpec, seed: int, batch_size: int, rows: range, steps: range) -> list[pa.Table]:
     batches = _clips(dataset, spec).stacked(seed, steps, batch_size, rows)
-    return [pa.table({"batch": pa.FixedShapeTensorArray.from_numpy_ndarray(batches)})]
+    info = [json.dumps(info_of(batches)[at * len(rows) : (at + 1) * len(rows)]) for at in range(len(steps))]
+    return [pa.table({"batch": pa.FixedShapeTensorArray.from_numpy_ndarray(np.asarray(batches)), "info": info})]

@@ -63,6 +63,10 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         return open_dataset, (self.pinned,)
 
+    def __fspath__(self) -> str:
+        """So that it can be given wherever a dataset's path or URL is asked for."""
+        return self.pinned
+
     @property
     def pinned(self) -> str:
         """Opens this very version in any process."""
@@ -107,7 +111,8 @@ class Dataset:
             others = " and ".join(name for name in SPLITS if self.manifest.splits[name]["frames"])
             raise Unsuited(f"The {split} split of {self.url} is empty; its frames are in {others}.")
         plan = ClipPlan(spec, classes, f"The {split} split of {self.url}")
-        return Clips(plan, self.index, self.manifest.shards, self.store)
+        remake = functools.partial(self.clips, spec, split)
+        return Clips(plan, self.index, self.manifest.shards, self.store, self.describe, remake)
 
     def samples(self, split: str = "train") -> Iterator[np.ndarray]:
         """Whole samples as stored, by source and time: uint8 T×H×W×3, or float32 T×joints×3."""

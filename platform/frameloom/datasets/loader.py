@@ -2,17 +2,23 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..clips.augment import jitter, render, window_size
+from ..clips.info import ClipInfo, info_of, with_info
 from ..clips.plan import Clip, ClipPlan
 from ..errors import UserError
 from . import payloads
 from .fetch import Store
 from .manifest import CODECS, Shard
+
+if TYPE_CHECKING:
+    from ..adapters.for_ray import RayDataset
+    from ..adapters.for_torch import TorchBatches
 
 CLIPS_PLANNED_AT_ONCE = 2048
 REQUESTS_IN_FLIGHT = 32
@@ -24,9 +30,51 @@ Bytes = list[memoryview]
 class Clips:
     """The clips that one `ClipSpec` takes from one split. Made by `Dataset.clips`."""
 
-    def __init__(self, plan: ClipPlan, index: np.ndarray, shards: Sequence[Shard], store: Store) -> None:
+    def __init__(
+        self,
+        plan: ClipPlan,
+        index: np.ndarray,
+        shards: Sequence[Shard],
+        store: Store,
+        describe: Callable[[Clip], dict[str, Any]],
+        remake: Callable[[], "Clips"],
+    ) -> None:
         self.spec = plan.spec
         self.plan, self._index, self._shards, self._store = plan, index, shards, store
+        self._describe, self._remake = describe, remake
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the dataset's URL and version, the request and the split. A process brings its own credentials."""
+        return self._remake, ()
+
+    def to_torch(
+        self, *, seed: int = 0, batch_size: int, steps: int | range, rows: range | None = None
+    ) -> "TorchBatches":
+        """A PyTorch dataset whose item s is step s's batch, as a tensor. Give its `DataLoader` `batch_size=None`.
+
+        A range of `steps` resumes, and `rows` picks one worker's part of each batch. For a `described` request an
+        item is a dict with `clip`, `source`, `times`, `label` and `caption`.
+        """
+        from ..adapters.for_torch import TorchBatches
+
+        return TorchBatches(self, seed, batch_size, self._checked(seed, steps, batch_size, rows), rows)
+
+    def to_ray(self, *, seed: int = 0, batch_size: int, steps: int | range, rows: range | None = None) -> "RayDataset":
+        """The same as a Ray Dataset with a row for each clip, in order, and the columns `clip` and `step`.
+
+        It turns on `preserve_order` in Ray Data's context, which is where a trainer looks for it.
+        """
+        from ..adapters.for_ray import ray_dataset
+
+        return ray_dataset(self, seed, batch_size, self._checked(seed, steps, batch_size, rows), rows)
+
+    def _checked(self, seed: int, steps: int | range, batch_size: int, rows: range | None) -> range:
+        """The steps as a range. A mistake is told here, and not by some worker."""
+        steps = steps if isinstance(steps, range) else range(steps)
+        if not steps or min(seed, steps[0], steps[-1], batch_size - 1) < 0:
+            raise UserError("`steps` and `batch_size` must be at least 1, and neither `seed` nor a step below 0.")
+        next(self._planned(seed, steps[:1], batch_size, rows))
+        return steps
 
     def batch(self, seed: int, step: int, batch_size: int, rows: range | None = None) -> np.ndarray:
         """Rows `rows` of a step's global batch: uint8 B×T×H×W×3, or float32 B×T×joints×3."""
@@ -40,7 +88,7 @@ class Clips:
     def stacked(self, seed: int, steps: range, batch_size: int, rows: range | None = None) -> np.ndarray:
         """`np.stack` of `batches`, without its copy."""
         [clips] = self.load([[clip for batch in self._planned(seed, steps, batch_size, rows) for clip in batch]])
-        return clips.reshape(len(steps), -1, *clips.shape[1:])
+        return with_info(clips.reshape(len(steps), -1, *clips.shape[1:]), info_of(clips))
 
     def _planned(self, seed: int, steps: range, batch_size: int, rows: range | None) -> Iterator[list[Clip]]:
         rows = range(batch_size) if rows is None else rows
@@ -86,7 +134,14 @@ class Clips:
                 self._decode(clip, next(fetched), out)
                 if clip.jitter:
                     jitter(out, *clip.jitter)
-            yield batch
+            yield with_info(batch, self._info(clips)) if self.spec.described else batch
+
+    def _info(self, clips: list[Clip]) -> list[ClipInfo]:
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+            abouts = (map if self._store.is_local else pool.map)(self._describe, clips)
+            return [
+                ClipInfo(one["source"], one["times"], one.get("label", ""), one.get("caption", "")) for one in abouts
+            ]
 
     def _fetched(self, clips: Iterator[Clip]) -> Iterator[Bytes]:
         """Each clip's distinct frames, in order. While one comes from a bucket, those after it are asked for."""

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..clips.info import info_of
 from ..datasets.dataset import Dataset
 from ..datasets.loader import REQUESTS_IN_FLIGHT
 from ..datasets.manifest import SourceRecord
@@ -64,7 +65,7 @@ def score(model: VideoModel, protocol: Protocol, batches: Sequence[np.ndarray]) 
 @without_tf32()
 def predict_batch(model: VideoModel, protocol: Protocol, batch: np.ndarray, first: int) -> Mapping[str, Scores]:
     """`first` is the place of the batch's first clip among all, which decides the noise."""
-    draws = Draws((SEED,), range(first, first + len(batch)), model.device)
+    draws = Draws((SEED,), range(first, first + len(batch)), model.device, info_of(batch))
     return model.score(to_float(to_device(batch, model.device)), protocol, draws)
 
 

@@ -1,9 +1,12 @@
 """The quick look at held-out clips that a run takes now and then: a few scores, and samples of its results."""
 
+from itertools import zip_longest
+
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from ..clips.info import info_of
 from ..datasets.dataset import Dataset
 from ..models.contract import Draws, VideoModel
 from ..models.tensors import to_device, to_float, to_uint8
@@ -71,14 +74,15 @@ def _fit_for_video(frame: np.ndarray) -> np.ndarray:
 def _preview(model: VideoModel, batches: list[np.ndarray]) -> dict[str, np.ndarray]:
     """Of clips from the livelier half, since a still clip shows nothing. The model has no say in the choice."""
     longest = max(batches, key=lambda batch: batch.shape[1])
-    alike = [clip for batch in batches if batch.shape[1:] == longest.shape[1:] for clip in batch]
-    alike.sort(key=lambda clip: -np.abs(clip[-1].astype(np.float32) - clip[0]).mean())
+    alike = [pair for one in batches if one.shape[1:] == longest.shape[1:] for pair in zip_longest(one, info_of(one))]
+    alike.sort(key=lambda pair: -np.abs(pair[0][-1].astype(np.float32) - pair[0][0]).mean())
     pitch = max(1, len(alike) // (2 * CLIPS))
-    clips = to_float(to_device(np.stack(alike[pitch - 1 :: pitch][:CLIPS]), model.device))
+    chosen = alike[pitch - 1 :: pitch][:CLIPS]
+    clips, info = to_float(to_device(np.stack([clip for clip, _ in chosen]), model.device)), [i for _, i in chosen if i]
     at_once, rows = max(map(len, batches)), range(len(clips))  # no more than were scored at once
     parts = [
-        model.preview(clips[at : at + at_once], Draws((SEED,), rows[at : at + at_once], model.device))
-        for at in rows[::at_once]
+        model.preview(clips[part], Draws((SEED,), rows[part], model.device, info[part]))
+        for part in (slice(at, at + at_once) for at in rows[::at_once])
     ]
     return {label: np.concatenate([to_uint8(part[label]) for part in parts]) for label in parts[0]}
 

@@ -4,7 +4,7 @@ Clips reach a model as float32 on its device: B×T×3×H×W in [0, 1] (stored ch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..clips.footage import Frame, as_rgb
+from ..clips.info import ClipInfo
 from ..errors import UserError
 from . import calls
 from .layers.hub import pretrained
@@ -27,9 +28,11 @@ from .tensors import to_device, to_float, widened
 class Draws:
     """The only randomness a model may use, so that results do not depend on how a batch is divided among workers."""
 
-    def __init__(self, key: tuple[int, ...], rows: range, device: torch.device) -> None:
+    def __init__(self, key: tuple[int, ...], rows: range, device: torch.device, info: Sequence[ClipInfo] = ()) -> None:
         """`key` names the batch, such as (seed, step); `rows` are the places in it of the clips at hand."""
         self.key, self.device = key, device
+        self.info = info
+        """Each clip's source, times, label and caption, if its `ClipSpec` is `described`."""
         self.shared = np.random.default_rng([*key, 0])
         """For draws that hold for the whole batch. They are on the host, so a model may branch on them."""
         self.per_clip = [np.random.default_rng([*key, 1, row]) for row in rows]

@@ -4,7 +4,8 @@ import math
 import resource
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..clips.info import ClipInfo, info_of
 from ..errors import Diverged
 from ..models.contract import VideoModel
 from ..models.spec import Stage
@@ -108,10 +110,15 @@ class Loop:
             rows = rows_of(trainer.group.rank, trainer.group.size, stage.batch_size)
             each = stage.steps_per_batch
             wanted = range(left.start // each, (left.stop - 1) // each + 1)
-            with closing(self.batches(stage, wanted, rows)) as arrays, closing(on_device(arrays, device)) as feed:
+            noted = deque[Sequence[ClipInfo]]()
+            with (
+                closing(self.batches(stage, wanted, rows)) as arrays,
+                closing(on_device(_noting(arrays, noted), device)) as feed,
+            ):
                 for index, (batch, waited) in zip(wanted, _timed(feed), strict=True):
+                    info = noted.popleft()
                     for number in range(max(left.start, index * each), min(left.stop, (index + 1) * each)):
-                        yield number + 1, trainer.step(number, batch), stage.batch_size, waited / each
+                        yield number + 1, trainer.step(number, batch, info), stage.batch_size, waited / each
 
     def _save(self, step: int, events: list[Event]) -> None:
         state = self.trainer.state()
@@ -128,6 +135,13 @@ class Loop:
         if self.trainer.device.type == "cuda":
             readings["memory/gpu_gb"] = torch.cuda.max_memory_allocated(self.trainer.device) / 1e9
         return {name: value for name, value in readings.items() if math.isfinite(value)}  # a norm may overflow
+
+
+def _noting(batches: Iterator[np.ndarray], noted: deque[Sequence[ClipInfo]]) -> Iterator[np.ndarray]:
+    """A tensor cannot carry the clips' info, so that goes round it."""
+    for batch in batches:
+        noted.append(info_of(batch))
+        yield batch
 
 
 def _timed(batches: Iterator[torch.Tensor]) -> Iterator[tuple[torch.Tensor, float]]:

@@ -1,11 +1,12 @@
 """The one training step, for every model: a pass over each part of the batch, and then the updates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..clips.info import ClipInfo, info_of
 from ..models.contract import Draws, VideoModel
 from ..models.spec import Stage, TrainConfig, Update
 from ..models.tensors import autocast, place, to_device, to_float
@@ -54,7 +55,7 @@ class Trainer:
         self._entered: Stage | None = None
         self._stepped: tuple[Update, ...] = ()
 
-    def step(self, number: int, batch: np.ndarray | Tensor) -> dict[str, Tensor]:
+    def step(self, number: int, batch: np.ndarray | Tensor, info: Sequence[ClipInfo] = ()) -> dict[str, Tensor]:
         """Takes step `number` on this worker's rows. Returns the whole batch's loss terms, still on the device."""
         stage, steps = next(entry for entry in self._timeline if number in entry[1])
         if stage is not self._entered:
@@ -63,12 +64,13 @@ class Trainer:
         passes = passes_of(self.group.rank, self.group.size, stage.batch_size, self.micro_batch)
         for update in stage.updates:
             self.optimizers[update.name].zero_grad()
-        shares = []
+        shares, info = [], info or info_of(batch)
         with short_of_memory(self.config, max(len(rows) for rows, _ in passes)):
             batch = batch if isinstance(batch, Tensor) else to_device(batch, self.device)
             for rows, weight in passes:
-                draws = Draws((self.config.seed, number), rows, self.device)
-                names, share = self._pass(stage, weight, batch.narrow(0, rows.start - own.start, len(rows)), draws)
+                part = slice(rows.start - own.start, rows.stop - own.start)
+                draws = Draws((self.config.seed, number), rows, self.device, info[part])
+                names, share = self._pass(stage, weight, batch[part], draws)
                 shares.append(share)
         for update in stage.updates:
             self.optimizers[update.name].step(update, number - steps.start, len(steps), self.group)

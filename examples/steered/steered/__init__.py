@@ -1,0 +1,1 @@
+"""The next frame, from one frame and the label of its video."""
