@@ -22,6 +22,7 @@ test: install seaweedfs
 	$(BIN)/python -m pytest
 
 test-all: install seaweedfs deploy-tools
+	$(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable ".[dev-notebook]"
 	$(BIN)/python -m pytest -m "slow or not slow"
 
 lint: install

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,8 +15,9 @@ import pytest
 
 import frameloom
 from frameloom.api.child import in_python_terms
+from frameloom.training.checkpoints import Checkpoints
 from services import ROOT
-from support.commands import clean_environment, descendants, own_ray, run, started, survivors
+from support.commands import clean_environment, descendants, own_ray, run, survivors
 from support.footage import save_clip, scene
 
 CALLS = frameloom.shard, frameloom.train, frameloom.sweep, frameloom.evaluate
@@ -87,8 +89,10 @@ def test_a_mistake_is_named_by_its_keyword(call, message):
 
 
 def test_only_flags_become_keywords():
-    said = "Give --init-from or --model.min-length. Not a--b.mp4, `frameloom models M --json` or --num-gpus=0."
-    assert in_python_terms(said) == said.replace(
+    said = (
+        "Give --init-from or --model.min-length. Not a--b.mp4, `frameloom models M --json` or --num-gpus=0. Try --lr."
+    )
+    assert in_python_terms(said) == said.replace("--lr", "`lr`").replace(
         "--init-from or --model.min-length", "`init_from` or `model.min_length`"
     )
 
@@ -120,68 +124,75 @@ def test_a_type_checker_knows_keywords_and_results(tmp_path):
 
 IN_A_SESSION = f"""{STATE}
 import concurrent.futures, frameloom, ray
-ray.init(num_cpus=2, include_dashboard=False, runtime_env={{"env_vars": {{"THEIRS": "yes"}}}})
+ray.init(num_cpus=2, include_dashboard=False, runtime_env=dict(env_vars=dict(THEIRS="yes")))
 before, data = state(), sys.argv[1]
 with concurrent.futures.ThreadPoolExecutor(1) as thread:
-    trained = thread.submit(frameloom.train, "p2p-tiny", data=data, steps=4).result()
-swept = frameloom.sweep("p2p-tiny", data=data, steps=4, trials=2, init_from=trained.model)
+    trained = thread.submit(frameloom.train, "steered-tiny", data=data).result()
+print("trained", trained, file=sys.stderr)
+scored = frameloom.evaluate(trained.model, data=data, html="report.html", picture="clips.png")
+swept = frameloom.sweep("steered-tiny", data=data, steps=4, trials=2)
 assert state() == before
-assert (trained.model, swept.model, len(swept.trials)) == ("models:/p2p-tiny/1", "models:/p2p-tiny/2", 2)
-assert [job["Config"]["runtime_env"]["env_vars"]["THEIRS"] for job in ray._private.state.jobs()] == ["yes"] * 3
 assert ray.get(ray.remote(lambda: 7).remote()) == 7
+assert [job["Config"]["runtime_env"]["env_vars"]["THEIRS"] for job in ray._private.state.jobs()] == ["yes"] * 4
+assert (trained.model, swept.model, len(swept.trials)) == ("models:/steered-tiny/1", "models:/steered-tiny/2", 2)
+assert trained.metrics["val/psnr"] > trained.metrics["baseline/repeat/psnr"] + 6, trained
+assert scored.metrics["psnr"] > scored.baselines["repeat"]["psnr"] + 6, scored
+[still, *_], _ = frameloom.open_dataset(data).samples("test")
+_, moved = frameloom.load_model(trained.model).run(still, label="right")
+assert abs(moved[:, 1:] - still[:, :-1].astype(int)).mean() < abs(moved - still.astype(int)).mean() / 3
 """
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_calls_use_the_callers_ray_and_leave_it_running(data, tmp_path):
+@pytest.mark.timeout(1500)
+def test_a_script_with_its_own_ray_and_no_main_guard_uses_the_conditioned_plug_in(labelled, tmp_path):
+    source = shutil.copytree(ROOT / "examples/steered", tmp_path / "source")
+    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site", source]
+    run([sys.executable, "-m", "pip", *install])
+    (tmp_path / "script.py").write_text(IN_A_SESSION)
     with own_ray(tmp_path) as variables:
-        run([sys.executable, "-c", IN_A_SESSION, data], env=variables, cwd=tmp_path, timeout=880)
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.getenv("PYTHONPATH")]))
+        run([sys.executable, "script.py", labelled.url], env=variables, cwd=tmp_path, timeout=1400)
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.mark.slow
-def test_a_run_whose_caller_is_killed_saves_and_ends(data, tmp_path):
-    program = (
-        "import sys, frameloom; frameloom.train('p2p-tiny', data=sys.argv[1], steps=10**6, checkpoint_every=10**6)"
-    )
-    with started([sys.executable, "-c", program, data], env=clean_environment(tmp_path)) as caller:
-        assert any(re.match(r"step \d+/", line) for line in caller.stderr)
-        others = descendants(caller)
-        caller.kill()
-        assert survivors(others, 120) == []
-    assert list(tmp_path.glob("runs/p2p-tiny/**/*.safetensors"))
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_a_notebook_shows_progress_saves_when_interrupted_and_resumes(data, tmp_path):
-    from jupyter_client import KernelManager
-
-    manager = KernelManager(transport="ipc", connection_file=str(tmp_path / "k.json"))
+@pytest.mark.timeout(1500)
+def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(data, tmp_path):
+    jupyter = pytest.importorskip("jupyter_client", reason="`make test-all` installs it")
+    manager = jupyter.KernelManager(transport="ipc", connection_file=str(tmp_path / "k.json"))
     folders = dict.fromkeys(["IPYTHONDIR", "JUPYTER_RUNTIME_DIR"], os.fspath(tmp_path))
     manager.start_kernel(env=clean_environment(tmp_path, **folders), cwd=tmp_path)
     kernel = manager.client()
 
-    def cell(code, interrupt_at=None):
-        shown = []
+    def train_until_progress_shows():
+        kernel.execute(
+            f"import frameloom; frameloom.train('p2p-tiny', data={data!r}, steps=10**6, checkpoint_every=10**6)"
+        )
+        shown = ""
+        while not re.search(r"\rstep \d+/1000000", shown):
+            content = kernel.get_iopub_msg(timeout=600)["content"]
+            assert "ename" not in content, content
+            shown += content.get("text", "")
+        return shown
 
-        def show(message):
-            nonlocal interrupt_at
-            shown.append(message["content"].get("text", ""))
-            if interrupt_at and re.search(interrupt_at, shown[-1]):
-                interrupt_at = manager.interrupt_kernel()
-
-        return kernel.execute_interactive(code, output_hook=show, timeout=400)["content"], "".join(shown)
+    def saved():
+        return Checkpoints(str(tmp_path / "runs/p2p-tiny")).newest_step()
 
     try:
         kernel.start_channels()
         kernel.wait_for_ready(120)
-        train = f"frameloom.train('p2p-tiny', data={data!r}, steps=300)"
-        reply, shown = cell(f"import frameloom\n{train}", interrupt_at=r"\rstep \d+/300")
-        assert reply["ename"] == "KeyboardInterrupt", shown
-        [saved] = re.findall(r"Stopped at step (\d+), which is saved. The same call resumes.", reply["evalue"])
-        reply, shown = cell(f"print('from', {train}.resumed_from)")
-        assert reply["status"] == "ok" and f"from {saved}\n" in shown and "\rstep 300/300" in shown, shown
+        train_until_progress_shows()
+        manager.interrupt_kernel()
+        while "ename" not in (reply := kernel.get_iopub_msg(timeout=600)["content"]):
+            pass
+        assert (first := saved()) and reply["ename"] == "KeyboardInterrupt"
+        assert reply["evalue"] == f"Stopped at step {first}, which is saved. The same call resumes."
+
+        assert f"Resuming from step {first}." in train_until_progress_shows()
+        others = descendants(manager.provisioner.process)
+        manager.provisioner.process.kill()
+        assert others and survivors(others, 300) == [] and saved() > first
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)

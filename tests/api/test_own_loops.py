@@ -3,7 +3,6 @@
 import importlib
 import pickle
 import re
-import shutil
 import sys
 
 import numpy as np
@@ -20,7 +19,7 @@ from frameloom.training.checkpoints import Checkpoints
 from frameloom.training.loop import Loop
 from frameloom.training.trainer import Trainer, new_model
 from services import ROOT
-from support.commands import clean_environment, gliding_squares, own_ray, run
+from support.commands import gliding_squares, own_ray, run
 
 SPEC = ClipSpec(length=2, size=(32, 32), mirror=True)
 
@@ -88,25 +87,3 @@ def test_a_model_learns_from_labels_in_micro_batches_and_is_validated_with_them(
         ).run()
     # Without the labels, the best guess blurs both ways and gains under 3 dB.
     assert last.metrics["val/psnr"] > last.metrics["baseline/repeat/psnr"] + 6
-
-
-STEERED = """
-import sys, frameloom
-trained = frameloom.train("steered-tiny", data=sys.argv[1], workers=2)
-scored = frameloom.evaluate(trained.model, data=sys.argv[1], html="report.html", picture="clips.png")
-assert trained.metrics["val/psnr"] > trained.metrics["baseline/repeat/psnr"] + 6, trained
-assert scored.metrics["psnr"] > scored.baselines["repeat"]["psnr"] + 6, scored
-[[still, *_], *_] = frameloom.open_dataset(sys.argv[1]).samples("test")
-_, moved = frameloom.load_model(trained.model).run(still, label="right")
-assert abs(moved[:, 1:] - still[:, :-1].astype(int)).mean() < abs(moved - still.astype(int)).mean() / 3
-"""
-
-
-@pytest.mark.slow
-def test_the_conditioned_plug_in_is_trained_scored_and_used_from_a_script_with_no_main_guard(labelled, tmp_path):
-    source = shutil.copytree(ROOT / "examples/steered", tmp_path / "source")
-    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", tmp_path / "site", source]
-    run([sys.executable, "-m", "pip", *install])
-    (tmp_path / "script.py").write_text(f"import sys; sys.path.append('site'){STEERED}")
-    done = run([sys.executable, "script.py", labelled.url], env=clean_environment(tmp_path), cwd=tmp_path)
-    assert not done.stdout and (tmp_path / "report.html").exists()
