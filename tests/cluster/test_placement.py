@@ -2,10 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frameloom.cluster.placement import away_from_gpus, most_workers, plan
+from frameloom.cluster.placement import away_from_gpus, most_workers, plan, plan_trials
 from frameloom.cluster.runtime import Cluster, Machine
 from frameloom.errors import UserError
-from frameloom.runs.request import WorkerRange
+from frameloom.models.catalog import preset
+from frameloom.runs.request import RunRequest, WorkerRange
 
 MEMORY = 64 * 2**30
 
@@ -30,6 +31,36 @@ def test_gpus_are_used_without_being_asked_for_and_limit_the_workers():
     assert plan(cluster, 4).resources == {"CPU": 1, "GPU": 1}
     with pytest.raises(UserError, match=r"5 workers do not fit: 72 CPUs, 4 GPUs .* at most 4"):
         plan(cluster, 5)
+
+
+def test_a_small_preset_takes_one_gpu_unless_told_otherwise():
+    def most(name, workers=None):
+        return RunRequest(name, preset(name), "data", "run", workers=workers).worker_range(gpus=4).max
+
+    assert (most("p2p-small"), most("p2p-small", WorkerRange(1, 3, 1)), most("p2p-mnist")) == (1, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("cpus", "workers", "left", "asked", "is_small", "at_once", "share"),
+    [
+        (32, 1, 16, None, False, 2, 1),
+        (32, 1, 16, None, True, 8, 0.25),
+        (8, 1, 16, None, True, 4, 0.5),
+        (32, 1, 2, None, True, 2, 1),
+        (32, 1, 16, 5, False, 5, 0.3333),
+        (32, 2, 16, None, True, 1, 1),
+    ],
+)
+def test_trials_of_one_worker_can_share_two_gpus(cpus, workers, left, asked, is_small, at_once, share):
+    count, placement = plan_trials(Cluster((Machine(cpus, 2, MEMORY),)), workers, left, asked, is_small=is_small)
+    assert (count, placement.resources) == (at_once, {"CPU": 1, "GPU": share})
+
+
+def test_trials_of_several_workers_share_no_gpu_and_cpu_trials_get_a_core_each():
+    with pytest.raises(UserError, match="4 workers do not fit"):
+        plan_trials(Cluster((Machine(32, 2, MEMORY),)), 2, 16, 2, is_small=True)
+    count, placement = plan_trials(Cluster((Machine(4, 0, MEMORY),)), 1, 16, None, is_small=True)
+    assert (count, placement.resources) == (4, {"CPU": 0.5})
 
 
 def test_data_tasks_avoid_gpu_nodes_only_where_there_are_others():

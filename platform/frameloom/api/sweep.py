@@ -57,7 +57,8 @@ def sweep(
         trials: Trials in all. The first has the settings as given; raising it later adds more.
         search: Changes to the model's search space: NAME=LOW:HIGH, NAME=LOW:HIGH:log, NAME=A,B,C or NAME=off.
         search_only: Search nothing but what `search` and the file's section of that name hold.
-        at_once: Trials to run at a time. By default, as many as have a GPU or a core for each worker.
+        at_once: Trials to run at a time. By default, as many as have a GPU or a core for each worker; up to four
+            trials of a small preset share a GPU.
 
     The other keywords are those of `frameloom.train`. `search` is a list of such strings, or a mapping such as
     `{"model.beta": "1e-6:1e-2:log", "lr": [1e-3, 2e-3]}`.

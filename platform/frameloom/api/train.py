@@ -37,7 +37,8 @@ def train(
         name: Names the run and the registered model. By default, the preset's name.
         steps: Length of the run. By default, the preset's.
         config: A YAML file of settings. They replace the preset's, and those given here replace them.
-        workers: Training processes: N, or MIN:MAX for as many as can be had. By default, one for each free GPU, or one.
+        workers: Training processes: N, or MIN:MAX for as many as can be had. By default, one for each free GPU; one
+            for a small preset, or without GPUs.
         init_from: A model to start from, such as models:/NAME/latest. `none` turns off a preset's own.
         storage: Path or URL for checkpoints. By default FRAMELOOM_STORAGE, or else FRAMELOOM_HOME.
         compile: Run the networks through torch.compile. It is meant for GPUs, and adds minutes to the start.

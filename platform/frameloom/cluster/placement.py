@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from ..runs.request import WorkerRange
 
 log = logging.getLogger(__name__)
-MIN_WORKER_CPUS = 0.25
+MIN_WORKER_CPUS, TRIAL_DRIVER_CPUS = 0.25, 0.01
 MIN_WORKER_MEMORY = 2**29
 MAX_DATA_TASKS = 16
+SMALL_TRIALS_PER_GPU = 4
 SECONDS_TO_RESERVE, SECONDS_BETWEEN_NOTICES, SECONDS_FOR_A_REPLACEMENT = 4, 30, 20
 
 
@@ -32,7 +33,7 @@ class Placement:
     """What each training process gets."""
 
     cpus: float
-    gpus: int
+    gpus: float
     threads: int
     data_task_cpus: float
     data_tasks: int
@@ -43,16 +44,17 @@ class Placement:
         return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
 
 
-def most_workers(cluster: Cluster, cpus_each: float = MIN_WORKER_CPUS) -> int:
+def most_workers(cluster: Cluster, cpus_each: float = MIN_WORKER_CPUS, per_gpu: int = 1) -> int:
     """Workers reserve at most half of a node's CPUs, because Ray hangs silently when none is left to read data."""
     nodes = [node for node in cluster.nodes if node.gpus or not cluster.gpus]
-    return int(sum(min(n.cpus / 2 // cpus_each, n.memory // MIN_WORKER_MEMORY, n.gpus or math.inf) for n in nodes))
+    limits = ((n.cpus / 2 // cpus_each, n.memory // MIN_WORKER_MEMORY, n.gpus * per_gpu or math.inf) for n in nodes)
+    return int(sum(map(min, limits)))
 
 
-def plan(cluster: Cluster, num_workers: int, other_cpus: float = 0) -> Placement:
+def plan(cluster: Cluster, num_workers: int, other_cpus: float = 0, per_gpu: int = 1) -> Placement:
     """Workers compute on twice the cores that they reserve: reading takes far less than its half."""
     multi_node, cluster = cluster.multi_node, cluster.grown()
-    if (most := most_workers(cluster)) < num_workers:
+    if (most := most_workers(cluster, per_gpu=per_gpu)) < num_workers:
         memory = sum(node.memory for node in cluster.nodes) / 2**30
         raise UserError(
             f"{num_workers} workers do not fit: {cluster.cpus:g} CPUs, {cluster.gpus} GPUs and {memory:.0f} GiB "
@@ -60,18 +62,38 @@ def plan(cluster: Cluster, num_workers: int, other_cpus: float = 0) -> Placement
         )
     widest = 1 if cluster.gpus else max(node.cpus for node in cluster.nodes) / 2
     shares = [halves / 2 for halves in range(int(2 * widest), 0, -1)] + [MIN_WORKER_CPUS]
-    share = next(share for share in shares if most_workers(cluster, share) >= num_workers)
+    share = next(share for share in shares if most_workers(cluster, share, per_gpu) >= num_workers)
     cpus = share if share < 1 else int(share)  # Ray takes fractions only below 1
     free = cluster.cpus - cpus * num_workers - other_cpus
     for_data = sum(node.cpus for node in cluster.nodes if not node.gpus) if cluster.gpus else 0
     return Placement(
         cpus=cpus,
-        gpus=int(cluster.gpus > 0),
+        gpus=10_000 // per_gpu / 10_000 if cluster.gpus else 0,  # Ray counts in ten-thousandths
         threads=max(1, int(2 * share)),
         data_task_cpus=min(1, math.floor(4 * free) / 4),
         data_tasks=min(MAX_DATA_TASKS, max(1, int((for_data or free) // num_workers))),
         multi_node=multi_node,
     )
+
+
+def plan_trials(
+    cluster: Cluster, workers: int, left: int, at_once: int | None, *, is_small: bool
+) -> tuple[int, Placement]:
+    """How many of the trials that are `left` run at once, and what each of their workers gets.
+
+    Only trials of one worker share a GPU, since NCCL takes no two workers of a group on one.
+    """
+    pool = cluster.grown() if at_once else cluster
+    if not at_once:  # a worker gets a whole core: two trials on one core finish no sooner
+        room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus) * (not cluster.spare_gpus))
+        if is_small and cluster.gpus and workers == 1:
+            room = max(room, most_workers(cluster, 1, SMALL_TRIALS_PER_GPU))
+        at_once = max(1, room // workers)
+    at_once = min(left, at_once)
+    if workers > 1:
+        return at_once, plan(cluster, at_once * workers, other_cpus=at_once * TRIAL_DRIVER_CPUS)
+    per_gpu = next((count for count in range(1, at_once) if most_workers(pool, per_gpu=count) >= at_once), at_once)
+    return at_once, plan(cluster, at_once, per_gpu=per_gpu)
 
 
 def away_from_gpus(cluster: Cluster) -> dict[str, Any]:

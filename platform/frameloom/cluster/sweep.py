@@ -17,7 +17,7 @@ from ..storage.retry import wait_limit
 from ..tracking import connection
 from ..tracking.runs import Run
 from .job import TrainingJob
-from .placement import most_workers, plan
+from .placement import plan_trials
 from .runtime import connect
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def sweep(
 
 
 def _search(ledger: Ledger, dataset: Dataset, at_once: int | None) -> None:
-    from .tune import TRIAL_DRIVER_CPUS, run_trials
+    from .tune import run_trials
 
     request, parent = ledger.request, ledger.parent
     workers = request.workers.min if request.workers else 1
@@ -54,10 +54,7 @@ def _search(ledger: Ledger, dataset: Dataset, at_once: int | None) -> None:
     base, base_tag = replace(request, init_from=began_from or request.init_from).base(ledger.lease)
     with connect() as cluster:
         require_shared(dataset, ledger.lease.url, multi_node=cluster.multi_node)
-        # Unless told otherwise, a worker gets a whole core: two trials on one core finish no sooner.
-        room = min(most_workers(cluster), cluster.gpus or int(cluster.cpus) * (not cluster.spare_gpus))
-        at_once = min(ledger.left, at_once or max(1, room // workers))
-        placement = plan(cluster, at_once * workers, other_cpus=at_once * TRIAL_DRIVER_CPUS * (workers > 1))
+        at_once, placement = plan_trials(cluster, workers, ledger.left, at_once, is_small=request.is_small)
         base_ref = None if base is None else ray.put(base)
 
         def job_of(trial: Trial) -> TrainingJob:

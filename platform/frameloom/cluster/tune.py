@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +19,14 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from ..errors import Diverged, UserError
+from ..errors import Diverged, OutOfMemory, UserError
 from ..progress import Progress
 from ..runs.request import WorkerRange
 from ..runs.search import QUARTERS, Trial, can_prune, quarters_done
+from ..training.memory import advice, most_clips
 from ..training.timeline import Event
 from .job import TrainingJob
-from .placement import Placement
+from .placement import TRIAL_DRIVER_CPUS, Placement
 from .runtime import ray_storage
 from .workers import run_on_workers
 
@@ -32,7 +34,8 @@ if TYPE_CHECKING:  # every trial imports this module, and needs no MLflow
     from ..runs.ledger import Ledger
 
 SECONDS_BETWEEN_RESULTS = 3
-TRIAL_DRIVER_CPUS = 0.01
+KILLED_FOR_MEMORY = "running low on memory"
+"""In the words of Ray's memory monitor. Tune keeps only the text of that error."""
 SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -223,7 +226,13 @@ class _Listener(_Unsaved, tune.Callback):
         # A trial that was killed could not give its workers' reservation back.
         if (outcome := trial.last_result.get("progress")) and outcome.reservation:
             ray.util.remove_placement_group(outcome.reservation)
-        error = trial.get_pickled_error()
-        cause = getattr(error, "cause", None)
-        text = f"{type(cause).__name__}: {cause}" if cause else "Its process died."
+        request = trial.config["job"].request
+        remedy = advice(request.config, most_clips(request.config, trial.config["workers"], request.micro_batch))
+        if trial.error_file and KILLED_FOR_MEMORY in Path(trial.error_file).read_text():
+            self.mistake = OutOfMemory(f"Ray killed a trial for lack of memory. {remedy} A lower --at-once also helps.")
+            return  # the trial has not failed, and keeps its checkpoints
+        cause = getattr(trial.get_pickled_error(), "cause", None)
+        text = (
+            f"{type(cause).__name__}: {cause}" if cause else "Its process died. If memory is short, set --micro-batch."
+        )
         self._ledger.end(self._ledger.trials[trial.config["number"]], "failed", text.splitlines()[0])

@@ -130,8 +130,13 @@ class RunRequest:
 
     def worker_range(self, gpus: int) -> WorkerRange:
         """By default every GPU that is there now, or one worker."""
-        asked = self.workers or WorkerRange(1, max(1, gpus), 1)
+        asked = self.workers or WorkerRange(1, 1 if self.is_small else max(1, gpus), 1)
         return replace(asked, max=min(asked.max, self.smallest_batch))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its preset is made for a CPU. Its step leaves even one GPU mostly idle."""
+        return self.preset.endswith(("-tiny", "-small"))
 
     @property
     def smallest_batch(self) -> int:
