@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from frameloom.errors import UserError
 from frameloom.fields import with_fields
 from frameloom.models.catalog import preset
-from frameloom.models.p2p.losses import kept_steps, kl_divergence, training_losses
+from frameloom.models.p2p import losses
+from frameloom.models.p2p.losses import kept_steps, kl_divergence, layout
 from frameloom.models.p2p.network import clock
 from support import plain_p2p
 from support.models import gradients
@@ -17,6 +18,10 @@ from support.p2p import SVG, clips_for, small
 
 KEPT = [1, 2, 5, 6]
 NETWORKS = ["paper", "skeleton", "warp", "flow"]
+
+
+def training_losses(model, clips, kept, noise):
+    return losses.training_losses(model, clips, [*map(torch.from_numpy, layout(model, kept))], noise)
 
 
 def noise_for(model, kept=KEPT, batch=3):

@@ -70,20 +70,21 @@ NETWORKS = _distinct()
 
 
 @functools.cache
-def _narrow_vgg(dtype):
+def _narrow_vgg(device, dtype):
     with mock.patch.object(vgg, "STAGES", [(4, count) for _, count in vgg.STAGES]), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         network = vgg.VGG16()
         for layer in network.features:
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight)
-    return network.to(dtype).requires_grad_(False)
+    return network.to(device, dtype).requires_grad_(False)
 
 
 @contextlib.contextmanager
 def narrow_vgg():
     """The perceptual loss on a shrunk, seeded VGG, in the model's own precision."""
-    with mock.patch.object(PerceptualModel, "vgg", property(lambda model: _narrow_vgg(next(model.parameters()).dtype))):
+    own = property(lambda model: _narrow_vgg(model.device, next(model.parameters()).dtype))
+    with mock.patch.object(PerceptualModel, "vgg", own):
         yield
 
 

@@ -2,14 +2,9 @@
 
 import functools
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import torch._functorch.config
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -24,17 +19,15 @@ from frameloom.models.catalog import presets
 from frameloom.models.contract import Draws, PerceptualModel
 from frameloom.models.layers.vgg import VGG16
 from frameloom.models.weights import read_model, save_model
-from frameloom.training.loop import on_device
 from frameloom.training.timeline import timeline
 from frameloom.training.trainer import Trainer, new_model
 from support.models import gradients, random_batches, random_clips
 from support.networks import NETWORKS, RECORD, lively, measured, narrow_vgg, precise, predicted
-from support.teamwork import gradients_and_terms
+from support.teamwork import assert_two_workers_equal_one
 
 TINY = {name: preset.config for name, preset in presets().items() if name.endswith("-tiny")}
 every_network = pytest.mark.parametrize("name", NETWORKS)
 every_family = pytest.mark.parametrize("config", TINY.values(), ids=TINY)
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def step_each_stage(trainer):
@@ -59,20 +52,7 @@ def test_losses_and_outputs_are_as_recorded(name):
 
 
 def test_two_workers_gradients_equal_one_workers(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command, tests = [sys.executable, "-m", "support.teamwork", str(tmp_path)], Path(__file__).parents[1]
-    workers = [subprocess.Popen([*command, str(rank)], cwd=tests, env=environment) for rank in range(2)]
-    try:
-        alone = gradients_and_terms()
-        assert [worker.wait(120) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-    first, second = (safetensors.torch.load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
-    assert first.keys() == alone.keys()
-    for name, expected in alone.items():
-        assert torch.equal(first[name], second[name]), name
-        assert (first[name] - expected).norm() < 1e-4 * expected.norm(), name
+    assert_two_workers_equal_one(tmp_path, "cpu")
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name not in ("p2p-mnist", "p2p-weizmann")])
@@ -139,6 +119,29 @@ def test_compiled_steps_give_the_same_losses(config, monkeypatch):
     assert compiled.state().keys() == plain.state().keys()
 
 
+@pytest.mark.slow
+@every_network
+def test_the_compiler_meets_no_graph_break_and_soon_stops_tracing(name, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend, fullgraph=True))
+    torch.compiler.reset()
+    longer = {"model.max_length": 9} if name.startswith("p2p") else {}  # for many numbers of kept frames
+    config = with_fields(NETWORKS[name], {"steps": 400} | longer)
+    trainer = Trainer(config, new_model(config), torch.device("cpu"), compiled=True)
+    with narrow_vgg():
+        for stage, steps in timeline(config):
+            counts = []
+            for step in steps[:10]:
+                trainer.step(step, random_clips(stage.clips, stage.batch_size))
+                counts.append(len(graphs))
+            assert counts[-1] == counts[:4][-1] > 0, counts
+
+
 @every_family
 def test_a_step_survives_weights_that_are_not_finite(config):
     trainer = Trainer(config, new_model(config), torch.device("cpu"))
@@ -191,22 +194,6 @@ def test_presets_are_named_after_their_family_and_search_their_own_fields(name):
     config = presets()[name].config
     assert name.startswith(f"{config.family}-")
     assert config.search_space().keys() <= fields_of(config).keys()
-
-
-@gpu
-@every_family
-def test_on_a_gpu_steps_never_wait_and_match_the_cpu(config):
-    device, (stage, steps) = torch.device("cuda", 0), timeline(config)[0]
-    trainer = Trainer(config, new_model(config), device)
-    host = Trainer(config, new_model(config), torch.device("cpu"))
-    arrays = list(random_batches(stage, steps[:3], range(stage.batch_size)))
-    for step, batch in enumerate(on_device(iter(arrays), device)):
-        torch.cuda.set_sync_debug_mode("error" if step else "default")  # the first step builds caches
-        try:
-            terms = trainer.step(step, batch)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        torch.testing.assert_close(terms, host.step(step, arrays[step]), rtol=0.1, atol=1e-2, check_device=False)
 
 
 def test_compiled_code_can_be_differentiated_twice_only_after_the_trainers_private_setting():

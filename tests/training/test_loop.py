@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frameloom.errors import Diverged, UserError
+from frameloom.errors import Diverged, OutOfMemory, UserError
 from frameloom.models.contract import Draws
 from frameloom.models.spec import Objective, Plateau, Update
 from frameloom.models.tensors import to_float
@@ -132,6 +132,24 @@ def test_asking_to_stop_saves_that_step(tmp_path, unbroken):
     events = list(loop.run())
     assert [event.step for event in events[:6]] == [5, 1, 2, 3, 4, 5]  # the metrics that may never have been logged
     assert_same(weights(loop), unbroken)
+
+
+def test_out_of_memory_loses_no_step_and_the_run_goes_on_in_micro_batches(tmp_path, unbroken):
+    def loop_with_room_for_two_clips(**options):
+        loop = loop_in(tmp_path)
+        loop.trainer = Trainer(CONFIG, new_model(CONFIG), torch.device("cpu"), **options)
+        loop.trainer.model.predictor.register_forward_hook(
+            lambda _, __, made: made if len(made) < 3 else torch.empty(2**58)
+        )
+        return loop
+
+    for _ in range(2):
+        with pytest.raises(OutOfMemory, match="--micro-batch 2"):
+            list(loop_with_room_for_two_clips().run())
+        assert Checkpoints(str(tmp_path)).steps() == [8]  # the second stage's first step is the one that fails
+    loop = loop_with_room_for_two_clips(micro_batch=2)
+    list(loop.run())
+    torch.testing.assert_close(weights(loop), unbroken)
 
 
 def test_a_damaged_checkpoint_is_passed_over_aloud(tmp_path, unbroken):

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..clips.info import info_of
 from ..datasets.dataset import Dataset
+from ..errors import OutOfMemory
 from ..models.contract import Draws, VideoModel
 from ..models.tensors import to_device, to_float, to_uint8
 from ..training.memory import short_of_memory
@@ -20,10 +21,16 @@ LARGEST_VIDEO = (1920, 1440)
 
 
 def validate(dataset: Dataset, model: VideoModel, step: int, micro_batch: int | None = None) -> Event:
+    """Short of memory, it takes fewer clips at once, which changes no score."""
     batches = held_out_batches(model, dataset, "val", micro_batch)
-    with short_of_memory(model.config, max(map(len, batches))):
-        means = {name: own.means() for name, own in score(model, model.config.validation(), batches).items()}
-        samples = np.stack([_fit_for_video(frame) for frame in animation(model, batches)])
+    try:
+        with short_of_memory(model.config, at_once := max(map(len, batches))):
+            means = {name: own.means() for name, own in score(model, model.config.validation(), batches).items()}
+            samples = np.stack([_fit_for_video(frame) for frame in animation(model, batches)])
+    except OutOfMemory:
+        if at_once == 1:
+            raise
+        return validate(dataset, model, step, at_once // 2)
     metrics: dict[str, float] = {}
     for predictor, own in means.items():
         prefix = VALIDATION if predictor == MODEL else f"baseline/{predictor}/"

@@ -4,9 +4,9 @@ Clips reach a model as float32 on its device: B×T×3×H×W in [0, 1] (stored ch
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,9 +24,14 @@ from .spec import PerceptualConfig, Protocol, TrainConfig
 from .task import Size
 from .tensors import to_device, to_float, widened
 
+H = TypeVar("H", bound=Hashable)
+
 
 class Draws:
-    """The only randomness a model may use, so that results do not depend on how a batch is divided among workers."""
+    """The only randomness a model may use, so that results do not depend on how a batch is divided.
+
+    A pass can be a CUDA graph if it uses only `normal`, `uniform`, `choice` and `tensors`.
+    """
 
     def __init__(self, key: tuple[int, ...], rows: range, device: torch.device, info: Sequence[ClipInfo] = ()) -> None:
         """`key` names the batch, such as (seed, step); `rows` are the places in it of the clips at hand."""
@@ -34,20 +39,31 @@ class Draws:
         self.info = info
         """Each clip's source, times, label and caption, if its `ClipSpec` is `described`."""
         self.shared = np.random.default_rng([*key, 0])
-        """For draws that hold for the whole batch. They are on the host, so a model may branch on them."""
+        """For draws that hold for the whole batch."""
         self.per_clip = [np.random.default_rng([*key, 1, row]) for row in rows]
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal noise, B×shape."""
-        return self.tensor(np.stack([rng.standard_normal(shape, dtype=np.float32) for rng in self.per_clip]))
+        return self._each(lambda rng: rng.standard_normal(shape, dtype=np.float32))
 
     def uniform(self, *shape: int) -> Tensor:
         """Noise in [0, 1), B×shape."""
-        return self.tensor(np.stack([rng.random(shape, dtype=np.float32) for rng in self.per_clip]))
+        return self._each(lambda rng: rng.random(shape, dtype=np.float32))
+
+    def choice(self, draw: Callable[["Draws"], H]) -> H:
+        """A value to branch on, which `draw` takes from `shared` or `key`. Each value gets a CUDA graph of its own."""
+        return draw(self)
+
+    def tensors(self, draw: Callable[["Draws"], list[np.ndarray]]) -> list[Tensor]:
+        """`draw`'s arrays, on the device. One CUDA graph serves all that have the same shapes."""
+        return [self.tensor(values) for values in draw(self)]
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """Host values on the device, without waiting for it."""
         return to_device(values, self.device)
+
+    def _each(self, draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+        return self.tensors(lambda draws: [np.stack([draw(rng) for rng in draws.per_clip])])[0]
 
 
 @dataclass(frozen=True)
@@ -115,7 +131,7 @@ class VideoModel(nn.Module, ABC):
         self.load_state_dict(weights)
 
     def compilable(self) -> Iterator[nn.Module]:
-        """What `--compile` compiles: by default the outermost parts that have a `forward`."""
+        """What `--compile` compiles: by default the outermost parts that have a `forward` and no recurrent layer."""
         return _with_forward(self)
 
     @abstractmethod
@@ -177,7 +193,10 @@ class PerceptualModel(VideoModel):
 
 def _with_forward(holder: nn.Module) -> Iterator[nn.Module]:
     for part in holder.children():
-        yield from _with_forward(part) if type(part).forward is nn.Module.forward else [part]
+        if type(part).forward is nn.Module.forward:
+            yield from _with_forward(part)
+        elif not any(isinstance(layer, nn.RNNBase) for layer in part.modules()):  # the compiler cannot trace those
+            yield part
 
 
 def fit_picture(picture: np.ndarray | Frame, size: Size | None, device: torch.device) -> Tensor:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..clips.info import ClipInfo, info_of
-from ..errors import Diverged
+from ..errors import Diverged, OutOfMemory
 from ..models.contract import VideoModel
 from ..models.spec import Stage
 from ..models.tensors import to_device
@@ -55,7 +55,7 @@ class Loop:
         meter = Meter()
         next_tick, next_save = 0.0, time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         profile = Profile(done, total if self.profiled and group.is_rank_zero else done, trainer.device)
-        with closing(self._steps(done)) as steps, closing(profile):
+        with closing(self._steps(done, history)) as steps, closing(profile):
             profile.reach(done)
             for done, terms, clips, waited in steps:
                 stopping = group.broadcast_int(group.is_rank_zero and self.stop_wanted())
@@ -100,7 +100,9 @@ class Loop:
             yield from checkpoint.events if checkpoint else ()
         return step, list(checkpoint.events) if checkpoint else []
 
-    def _steps(self, start: int) -> Generator[tuple[int, dict[str, torch.Tensor], int, float], None, None]:
+    def _steps(
+        self, start: int, history: list[Event]
+    ) -> Generator[tuple[int, dict[str, torch.Tensor], int, float], None, None]:
         """Steps finished, loss terms, clips trained on, and seconds spent waiting for them."""
         trainer, device = self.trainer, self.trainer.device
         for stage, steps in timeline(trainer.config):
@@ -118,7 +120,15 @@ class Loop:
                 for index, (batch, waited) in zip(wanted, _timed(feed), strict=True):
                     info = noted.popleft()
                     for number in range(max(left.start, index * each), min(left.stop, (index + 1) * each)):
-                        yield number + 1, trainer.step(number, batch, info), stage.batch_size, waited / each
+                        yield number + 1, self._step(number, batch, info, history), stage.batch_size, waited / each
+
+    def _step(self, number: int, batch: Tensor, info: Sequence[ClipInfo], history: list[Event]) -> dict[str, Tensor]:
+        try:
+            return self.trainer.step(number, batch, info)
+        except OutOfMemory:  # no weight has changed in this step
+            if self.trainer.group.is_rank_zero and number > self.checkpoints.newest_step():
+                self._save(number, history)
+            raise
 
     def _save(self, step: int, events: list[Event]) -> None:
         state = self.trainer.state()

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Iterator
 
 from ..errors import OutOfMemory, UserError
@@ -21,9 +22,8 @@ def short_of_memory(config: TrainConfig, clips: int) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
             raise
-        raise OutOfMemory(
-            f"Out of memory with {clips} clip{'s' * (clips > 1)} at once. {advice(config, clips)}"
-        ) from None
+        traceback.clear_frames(error.__traceback__)  # they hold the failed work's tensors
+        raise OutOfMemory(f"Out of memory. {advice(config, clips)}") from None
 
 
 def advice(config: TrainConfig, clips: int) -> str:
@@ -31,7 +31,7 @@ def advice(config: TrainConfig, clips: int) -> str:
     for fewer in range((clips + 1) // 2, clips):
         with contextlib.suppress(UserError):
             check_micro_batch(config, fewer)
-            return f"Run the same command with --micro-batch {fewer}, and it goes on from its last checkpoint."
+            return f"{clips} clips at once are too many. The same command with --micro-batch {fewer} resumes."
     flags = f" ({config.clip_flags})" if config.clip_flags else ""
     return f"--micro-batch can go no lower. Free some memory, or start a run with smaller clips{flags}."
 

@@ -1,6 +1,7 @@
 """The one training step, for every model: a pass over each part of the batch, and then the updates."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from ..clips.info import ClipInfo, info_of
 from ..models.contract import Draws, VideoModel
+from ..models.layers.norms import Team, TeamBatchNorm
 from ..models.spec import Stage, TrainConfig, Update
 from ..models.tensors import autocast, place, to_device, to_float
+from .graphs import Graphs, Terms
 from .group import ProcessGroup
 from .memory import check_micro_batch, short_of_memory
 from .optimizer import Optimizer
@@ -40,7 +43,15 @@ class Trainer:
         check_micro_batch(config, micro_batch)
         self.micro_batch = micro_batch
         self.config, self.device, self.group = config, device, group or ProcessGroup()
-        self.model = place(model, device)
+        self._timeline = timeline(config)
+        updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
+        with short_of_memory(config, clips=1):
+            self.model = place(model, device)
+            self.optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}
+        self._team = Team(self.group.rank)
+        for layer in self.model.modules():
+            if isinstance(layer, TeamBatchNorm):
+                layer.team = self._team
         if compiled:
             # The package's one private PyTorch hook. One forward pass is differentiated for several objectives, and
             # compiled code that may reuse its saved tensors' memory refuses that. No public option says so.
@@ -49,9 +60,7 @@ class Trainer:
             compiler.donated_buffer = False
             for module in self.model.compilable():
                 module.compile()
-        self._timeline = timeline(config)
-        updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
-        self.optimizers = {name: Optimizer(self.model, update) for name, update in updates.items()}
+        self.graphs = Graphs() if compiled and device.type == "cuda" else None
         self._entered: Stage | None = None
         self._stepped: tuple[Update, ...] = ()
 
@@ -60,27 +69,34 @@ class Trainer:
         stage, steps = next(entry for entry in self._timeline if number in entry[1])
         if stage is not self._entered:
             self._enter(stage)
-        own = rows_of(self.group.rank, self.group.size, stage.batch_size)
-        passes = passes_of(self.group.rank, self.group.size, stage.batch_size, self.micro_batch)
         for update in stage.updates:
             self.optimizers[update.name].zero_grad()
-        shares, info = [], info or info_of(batch)
-        with short_of_memory(self.config, max(len(rows) for rows, _ in passes)):
-            batch = batch if isinstance(batch, Tensor) else to_device(batch, self.device)
-            for rows, weight in passes:
-                part = slice(rows.start - own.start, rows.stop - own.start)
-                draws = Draws((self.config.seed, number), rows, self.device, info[part])
-                names, share = self._pass(stage, weight, batch[part], draws)
-                shares.append(share)
+        names, terms = self._passes(stage, number, batch, info or info_of(batch))
         for update in stage.updates:
             self.optimizers[update.name].step(update, number - steps.start, len(steps), self.group)
         self._stepped = stage.updates
 
-        terms = sum(shares[1:], shares[0])
         self.group.all_reduce(terms)
         return dict(zip(names, terms, strict=True))
 
-    def _pass(self, stage: Stage, weight: float, clips: Tensor, draws: Draws) -> tuple[list[str], Tensor]:
+    def _passes(self, stage: Stage, number: int, batch: np.ndarray | Tensor, info: Sequence[ClipInfo]) -> Terms:
+        rank, size, shares = self.group.rank, self.group.size, []
+        plans = [passes_of(worker, size, stage.batch_size, self.micro_batch) for worker in range(size)]
+        first = rows_of(rank, size, stage.batch_size).start
+        with short_of_memory(self.config, max(len(rows) for rows, _ in plans[-1])):
+            batch = batch if isinstance(batch, Tensor) else to_device(batch, self.device)
+            for parts in zip(*plans, strict=True):
+                (rows, weight), self._team.clips = parts[rank], tuple(len(rows) for rows, _ in parts)
+                own, work = slice(rows.start - first, rows.stop - first), partial(self._pass, stage, weight)
+                clips, draws = batch[own], Draws((self.config.seed, number), rows, self.device, info[own])
+                if self.graphs:
+                    names, share = self.graphs.run((weight, self._team.clips), work, clips, draws)
+                else:
+                    names, share = work(clips, draws)
+                shares.append(share)
+        return names, sum(shares[1:], shares[0])
+
+    def _pass(self, stage: Stage, weight: float, clips: Tensor, draws: Draws) -> Terms:
         """Adds these clips' share to the gradients. Returns the names of the loss terms, and their share of each."""
         with autocast(self.config.precision, self.device):
             losses = self.model.losses(to_float(clips), stage.name, draws)
@@ -101,10 +117,12 @@ class Trainer:
     def evaluating(self) -> VideoModel:
         """The model in evaluation mode, until the next step."""
         self._entered = None
+        if self.graphs:
+            self.graphs.clear()
         return self.model.eval()
 
     def _enter(self, stage: Stage) -> None:
-        self.model.eval().requires_grad_(False)
+        self.evaluating().requires_grad_(False)
         for update in stage.updates:
             for part in update.parts:
                 self.model.get_submodule(part).train().requires_grad_(True)

@@ -2,6 +2,7 @@
 
 Frames and codes carry two leading dimensions, G×B: G groups (time steps in training, samples in generation)
 of the same B clips. Whatever depends only on the control frames is computed once, for B, and broadcast over G.
+Convolutions see all groups as one batch, but batch statistics belong to one group.
 """
 
 from abc import ABC, abstractmethod
@@ -42,13 +43,6 @@ def shrunk(shape: tuple[int, int], factor: int) -> tuple[int, int]:
     return shape[0] // factor, shape[1] // factor
 
 
-def _normalise(norm: nn.Module, features: Tensor, groups: int) -> Tensor:
-    """Convolutions see all time steps as one batch, but batch statistics belong to one time step."""
-    if not norm.training or groups == 1:
-        return norm(features)
-    return torch.cat([norm(group) for group in features.chunk(groups)])
-
-
 def _rows(maps: Tensor) -> Tensor:
     return maps.movedim(1, -1).flatten(1)
 
@@ -65,12 +59,12 @@ class PaperEncoder(FrameEncoder):
     def forward(self, frames: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, list[Tensor]]:
         lead, features, skips = frames.shape[:2], frames.flatten(0, 1), []
         for conv, norm in zip(self.convs[:-1], self.norms, strict=False):
-            features = F.leaky_relu_(_normalise(norm, conv(features), lead[0]), 0.2)
+            features = F.leaky_relu_(norm(conv(features), groups=lead[0]), 0.2)
             skips.append(features.unflatten(0, lead))
         # A kernel that covers its whole input is a matrix product, which is far quicker to differentiate.
         last = self.convs[-1]
         codes = F.linear(_rows(features), _rows(last.get_parameter("weight")), last.get_parameter("bias"))
-        return _normalise(self.norms[-1], codes[..., None, None], lead[0]).tanh().reshape(*lead, -1), skips
+        return self.norms[-1](codes[..., None, None], groups=lead[0]).tanh().reshape(*lead, -1), skips
 
 
 class PaperDecoder(FrameDecoder):
@@ -95,7 +89,7 @@ class PaperDecoder(FrameDecoder):
         features = (codes.flatten(0, 1) @ _rows(self.first.weight)).unflatten(1, (*self.first.kernel_size, -1))
         features = (features + self.first.get_parameter("bias").to(features.dtype)).movedim(-1, 1)
         for norm, conv, skip_half in zip(self.norms, self.convs, context, strict=True):
-            features = F.leaky_relu_(_normalise(norm, features, lead[0]), 0.2)
+            features = F.leaky_relu_(norm(features, groups=lead[0]), 0.2)
             features = F.conv_transpose2d(features, conv.get_parameter("weight")[: features.shape[1]], None, 2, 1)
             features = (features.unflatten(0, lead) + skip_half).flatten(0, 1)
         return features.to(torch.promote_types(features.dtype, torch.float32)).sigmoid().unflatten(0, lead)

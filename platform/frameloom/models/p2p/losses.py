@@ -25,30 +25,39 @@ def kept_steps(length: int, p_skip: float, rng: np.random.Generator) -> list[int
     return kept
 
 
+def layout(net: P2PNetwork, kept: list[int]) -> list[np.ndarray]:
+    """The frames that the kept steps read, each step's place among those, and its tick.
+
+    They go to the device as data, so that one CUDA graph serves all choices of as many steps and frames.
+    """
+    needed = np.union1d(kept, np.subtract(kept, 1))
+    return [needed, needed.searchsorted(kept), net.ticks(kept)]
+
+
 def kl_divergence(posterior: Tensor, prior: Tensor) -> Tensor:
     """Between diagonal Gaussians, summed over the latent's width."""
     (mean_q, log_q), (mean_p, log_p) = posterior.chunk(2, -1), prior.chunk(2, -1)
     return 0.5 * (log_p - log_q + (log_q - log_p).exp() + (mean_q - mean_p).square() * (-log_p).exp() - 1).sum(-1)
 
 
-def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tensor, vgg: VGG16 | None = None) -> Losses:
+def training_losses(
+    net: P2PNetwork, clips: Tensor, kept: list[Tensor], noise: Tensor, vgg: VGG16 | None = None
+) -> Losses:
     """The prior minimises L_KL + α_cpc·L_cpc, and all else L_rec + β·L_KL + α_align·L_align. Over kept steps t:
 
     L_rec = Σ mse(x̂_t, x_t), L_KL = Σ KL(q_t ‖ p_t), L_align = Σ mse(ĥ_t, h_t) between frames' codes, and
-    L_cpc = mse(x̃_N, x_N) for a last frame drawn from the prior. `clips` are B×L×frame. `noise` is
-    (len(kept) + 1)×B×latent: the posterior's at each kept step, then the prior's at the last.
+    L_cpc = mse(x̃_N, x_N) for a last frame drawn from the prior. `clips` are B×L×frame. `kept` holds the
+    `layout` of K steps. `noise` is (K + 1)×B×latent: the posterior's at each kept step, then the prior's at the last.
     """
-    settings, count = net.settings, len(kept)
-    last_given = kept[-1] if settings.descriptor else 1
-    needed = sorted({*kept, *(step - 1 for step in kept)})
-    codes, skips = net.encoder(_pick(clips.transpose(0, 1), needed), clips[:, 0], clips[:, last_given])
-    codes = codes.to(clips.dtype)
-    current = _pick(codes, [needed.index(step) for step in kept])
-    previous = _pick(codes, [needed.index(step - 1) for step in kept])
-    ticks = net.ticks(kept, clips)
-    times, targets = ticks[:, 2], _pick(clips.transpose(0, 1), kept)
+    (needed, places, ticks), settings = kept, net.settings
+    count, last_given = len(places), -1 if settings.descriptor else 1
+    seen = _pick(clips.transpose(0, 1), needed)
+    codes, skips = net.encoder(seen, seen[0], seen[last_given])
+    codes, ticks = codes.to(clips.dtype), ticks.to(clips.dtype)
+    current, previous = _pick(codes, places), _pick(codes, places - 1)
+    times, targets = ticks[:, 2], _pick(seen, places)
 
-    end = codes[needed.index(last_given)]
+    end = codes[last_given]
     posterior, _ = net.posterior(net.observe(current, end, ticks))
     prior, _ = net.prior(net.observe(previous, end, ticks))
     latents = sample(posterior, noise[:-1])
@@ -57,7 +66,7 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     predicted = torch.cat([early, net.advance(previous[-1:], end, latents[-1:], ticks[-1:], state)[0]])
 
     def context(start: int, end: int) -> list[Tensor]:
-        return net.decoder.context(clips[:, start], clips[:, end], [skip[start] for skip in skips])
+        return net.decoder.context(seen[start], seen[end], [skip[start] for skip in skips])
 
     excess = None
     if isinstance(net.decoder, FlowDecoder):
@@ -95,9 +104,8 @@ def training_losses(net: P2PNetwork, clips: Tensor, kept: list[int], noise: Tens
     return Losses({"main": main, "prior": for_prior}, logged)
 
 
-def _pick(steps: Tensor, indices: list[int]) -> Tensor:
-    """`steps[indices]`, without sending an index to the device, and keeping pictures channels-last."""
-    pieces = steps.unbind()
+def _pick(steps: Tensor, indices: Tensor) -> Tensor:
+    """`steps[indices]`, keeping pictures channels-last."""
     if steps.ndim == 5:
-        return torch.cat([pieces[index] for index in indices]).unflatten(0, (len(indices), -1))
-    return torch.stack([pieces[index] for index in indices])
+        return steps.movedim(2, -1).index_select(0, indices).movedim(-1, 2)
+    return steps.index_select(0, indices)

@@ -18,7 +18,7 @@ from ..contract import Draws, Losses, PerceptualModel, Scores
 from ..spec import Protocol
 from ..tensors import autocast, to_device, to_float, to_uint8
 from .config import JOINTS, P2PConfig
-from .losses import kept_steps, training_losses
+from .losses import kept_steps, layout, training_losses
 from .network import P2PNetwork, roll, roll_out, roll_through
 from .scoring import CLIPS_AT_ONCE, score_model
 from .task import Generate
@@ -96,11 +96,15 @@ class P2P(PerceptualModel, P2PNetwork):
 
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         settings = self.settings
-        length = int(draws.shared.integers(settings.min_length, settings.max_length, endpoint=True))
-        kept = kept_steps(length, settings.p_skip, draws.shared)
-        noise = draws.normal(len(kept) + 1, settings.latent).transpose(0, 1)
+
+        def draw_steps(own: Draws) -> list[np.ndarray]:
+            length = int(own.shared.integers(settings.min_length, settings.max_length, endpoint=True))
+            return layout(self, kept_steps(length, settings.p_skip, own.shared))
+
+        _, _, ticks = kept = draws.tensors(draw_steps)
+        noise = draws.normal(len(ticks) + 1, settings.latent).transpose(0, 1)
         return training_losses(
-            self, self.to_network(clips[:, :length]), kept, noise, self.vgg if settings.perceptual_weight else None
+            self, self.to_network(clips), kept, noise, self.vgg if settings.perceptual_weight else None
         )
 
     def score(self, clips: Tensor, protocol: Protocol, draws: Draws) -> Mapping[str, Scores]:

@@ -87,11 +87,11 @@ class P2PNetwork(nn.Module):
             for module in (self.posterior, self.prior, self.predictor):
                 module.apply(initialise)
 
-    def ticks(self, steps: Sequence[int], like: Tensor) -> Tensor:
+    def ticks(self, steps: Sequence[int]) -> np.ndarray:
         ticks = clock(steps)
         if isinstance(self.decoder, FlowDecoder):
             ticks[:, 2] *= ARRIVAL / ticks[-1, 2]
-        return to_device(ticks, like.device).to(like.dtype)
+        return ticks
 
     def seen(self, frames: Tensor) -> Tensor:
         """Frames of any size, as the encoder takes them."""
@@ -131,7 +131,8 @@ def roll(
     come from the posterior.
     """
     samples, batch, last = noise.shape[:3]
-    descriptor, ticks = net.settings.descriptor, net.ticks(range(1, last + 1), start)
+    descriptor = net.settings.descriptor
+    ticks = to_device(net.ticks(range(1, last + 1)), start.device).to(start.dtype)
     controls = net.seen(start), net.seen(given)
 
     def encode(frames: Tensor) -> Tensor:

@@ -54,7 +54,8 @@ class VideoAutoencoder4D(Viewer):
     def losses(self, clips: Tensor, stage: str, draws: Draws) -> Losses:
         """For B×T×3×H×W clips: L_rec over pairs of frames, plus L_int over middle frames, which get half the flow."""
         settings, scene, length = self.config.model, self.scene, clips.shape[1]
-        phase = PHASES[draws.key[-1] % len(PHASES)] if settings.phases and settings.rung >= 3 else None
+        has_phases = settings.phases and settings.rung >= 3
+        phase = draws.choice(lambda own: PHASES[own.key[-1] % len(PHASES)]) if has_phases else None
         frames = (clips.flip(1) if phase == "backwards" else clips).unbind(1)
         # The frozen base costs far more than the flow, so each frame's part is computed once, and only if needed.
         volume = functools.cache(lambda i: scene.encoder(frames[i]))
@@ -63,7 +64,7 @@ class VideoAutoencoder4D(Viewer):
 
         errors: dict[str, list[Tensor]] = defaultdict(list)
         if phase in (None, "pairs"):
-            drawn = draws.shared.choice(length**2, settings.pairs, replace=False).tolist()
+            drawn = draws.choice(lambda own: frozenset(own.shared.choice(length**2, settings.pairs, False).tolist()))
             for j, pairs in groupby(sorted(divmod(number, length) for number in drawn), lambda pair: pair[0]):
                 target = seen(j, j)
                 moves = [(seen(i, j), self.flow(seen(i, j), target)) for _, i in pairs]

@@ -90,7 +90,7 @@ class PaperModel(Interpolator[PaperFrame, PaperPair]):
             return Losses({"filter": loss}, {"loss": loss})
 
         # The ends teach the ordinary flows, from which four of the six candidates come.
-        index = int(draws.shared.integers(3)) if stage == "motion-ends" else 1
+        index = draws.choice(lambda own: int(own.shared.integers(3))) if stage == "motion-ends" else 1
         t, frames = index / 2, [self._fitted(frame) for frame in clips.unbind(1)]
         fields = self.motion(self.motion.pyramid(frames[0]), self.motion.pyramid(frames[2]), t)
         errors = []

@@ -140,7 +140,7 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
             return (errors[:count].mean() + settings.scene_weight * errors[count:].mean()) / 2
 
         estimate, terms = None, real.new_zeros(3)
-        if len(levels) > 2 and draws.shared.random() < 0.5:
+        if len(levels) > 2 and draws.choice(lambda own: own.shared.random() < 0.5):
             levels[0] = levels[1]  # in use, coarse levels run twice
         for level in levels:
             first, middle, last = map(Level, level.luma.chunk(3), level.outline.chunk(3))
