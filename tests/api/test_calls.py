@@ -167,7 +167,8 @@ def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(da
 
     def train_until_progress_shows():
         kernel.execute(
-            f"import frameloom; frameloom.train('p2p-tiny', data={data!r}, steps=10**6, checkpoint_every=10**6)"
+            f"import frameloom; frameloom.train('p2p-tiny', data={data!r}, steps=10**6, checkpoint_every=10**6)",
+            stop_on_error=False,
         )
         shown = ""
         while not re.search(r"\rstep \d+/1000000", shown):

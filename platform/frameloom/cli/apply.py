@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, arg
 
+from ..api.call import prepare_torch
 from ..errors import UserError
 from ..inference.options import chosen, offered
 from ..models.task import Task
-from .common import Json, Model, emit, parse, prepare_torch, record
+from .common import Json, Model, emit, parse, record
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel

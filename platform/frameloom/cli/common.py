@@ -12,7 +12,6 @@ from typing import Annotated, Any, TypeVar
 
 import tyro
 
-from ..api.call import prepare_torch as prepare_torch
 from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")

@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..api.call import prepare_torch
 from ..api.evaluate import write_report
 from ..config import home, storage_root
 from ..errors import UserError
 from ..models.spec import TrainConfig
-from .common import Json, emit, parse, prepare_torch
+from .common import Json, emit, parse
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset

@@ -5,11 +5,12 @@ import math
 from typing import Any
 
 from .. import open_dataset
+from ..api.call import prepare_torch
 from ..api.settings import configure
 from ..errors import UserError
 from ..models import catalog
 from ..models.spec import TrainConfig
-from .common import Json, emit, parse, prepare_torch, table
+from .common import Json, emit, parse, table
 from .settings import parse_run
 
 HEADROOM = 2

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import tyro
 
+from ..api.call import prepare_torch
 from ..errors import RunError, UserError
 from ..storage.files import is_local
-from .common import Json, Model, emit, parse, prepare_torch, table
+from .common import Json, Model, emit, parse, table
 from .data import listed
 
 

@@ -5,9 +5,10 @@ import importlib.util
 import signal
 from dataclasses import dataclass
 
+from ..api.call import prepare_torch
 from ..config import threads, usable_cores
 from ..errors import UserError
-from .common import Json, Model, emit, parse, prepare_torch
+from .common import Json, Model, emit, parse
 
 
 @dataclass(frozen=True)
