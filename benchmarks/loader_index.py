@@ -15,7 +15,8 @@ import numpy as np
 from frameloom.clips.plan import ClipPlan
 from frameloom.clips.spec import ClipSpec
 from frameloom.datasets.dataset import open_dataset
-from frameloom.datasets.ingest.publish import SAMPLE, build_index, store_manifest
+from frameloom.datasets.ingest.contents import SAMPLE, build_index
+from frameloom.datasets.ingest.publish import store_manifest
 from frameloom.datasets.ingest.shards import store_file
 from frameloom.datasets.manifest import INDEX, Manifest, Shard, Stored
 from frameloom.storage.lease import leased

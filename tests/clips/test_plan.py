@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from frameloom.clips.plan import ClipPlan
 from frameloom.clips.spec import ClipSpec
-from frameloom.datasets.ingest.publish import SAMPLE, build_index
+from frameloom.datasets.ingest.contents import SAMPLE, build_index
 from frameloom.errors import UserError
 
 

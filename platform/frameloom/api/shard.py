@@ -144,3 +144,4 @@ class ShardResult(DatasetFacts):
     unmatched: list[str]
     moved: list[dict[str, str]]
     outdated: int
+    erased: list[str]

@@ -16,6 +16,7 @@ def main(argv: list[str]) -> None:
         lines.append(f"Inputs read now: {result.decoded}. {change}")
     lines += listed("No longer in the source, so not in this version", result.removed)
     lines += listed("Left out, because the imposed split does not name them", result.left_out)
+    lines += listed("Erased from this dataset, so not stored again", result.erased)
     lines += listed("Named by the imposed split, but not in the source", result.unmatched)
     if result.moved:
         lines += listed("Moved to another split", ["{source}: from {from} to {to}".format(**m) for m in result.moved])

@@ -27,9 +27,7 @@ from .manifest import (
     SPLITS,
     Kind,
     Manifest,
-    Measures,
     SourceRecord,
-    SplitPart,
     Stored,
     can_list,
     load,
@@ -88,17 +86,12 @@ class Dataset:
 
     @functools.cached_property
     def sources(self) -> list[SourceRecord]:
-        sources = []
-        for fields in self.lines("sources"):
-            fields["parts"] = [SplitPart(*part) for part in fields["parts"]]
-            fields["size"], fields["original_size"] = tuple(fields["size"]), tuple(fields["original_size"])
-            fields["measures"] = Measures.from_json(fields.get("measures"))
-            sources.append(SourceRecord(**{name: fields[name] for name in SourceRecord.__dataclass_fields__}))
-        return sources
+        return list(map(SourceRecord.from_json, self.lines("sources")))
 
     def lines(self, table: str) -> Iterator[Any]:
         with gzip.open(self.store.table(table)) as file:
-            yield from map(json.loads, file)
+            while some := file.readlines(1 << 20):
+                yield from json.loads(b"[%s]" % b",".join(some))  # twice as fast as one by one
 
     def clips(self, spec: ClipSpec, split: str = "train") -> Clips:
         """Refuses by name data that is of the wrong kind, too small or too short."""

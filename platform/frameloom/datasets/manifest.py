@@ -1,12 +1,13 @@
 """The stored form of a dataset. docs/formats.md describes it; more than a new field needs a new `FORMAT`."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from ..errors import UserError
 from ..storage.files import absolute_url, as_user_error, list_folder, open_url, read_if_there
 from .removals import read_removals
+from .shelf import Shelved
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
@@ -23,6 +25,7 @@ VERSION_DIGITS = 12
 # What 0.2.0 did, whose recipes lack these keys.
 EARLIER_SETTINGS = {"crop_at": "centre", "keep_bars": True, "draw_dead": True}
 LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS = "LATEST", "manifests", "shards", "index", "receipts"
+CENSUS = "census"
 
 Kind = Literal["video", "skeleton"]
 Key = tuple[str, str]  # a source's name and digest
@@ -36,6 +39,12 @@ CLASS = np.dtype(
     [(name, "<u4") for name in ("split", "codec", "width", "height", "frames", "source_frames", "dead")]
     + [("first_row", "<u8"), ("rows", "<u8")]
 )
+
+
+@functools.lru_cache(4096)
+def _shared(value: Any) -> Any:
+    """One object for equal values, of which a large dataset has a million."""
+    return value
 
 
 class Stored(NamedTuple):
@@ -106,7 +115,7 @@ class Measures(NamedTuple):
         if not fields:
             return UNMEASURED
         motion, dead, bars, region = fields
-        return cls(motion, tuple(DeadStretch(*stretch) for stretch in dead), bars, tuple(region))
+        return cls(motion, tuple(DeadStretch(*stretch) for stretch in dead), bars, _shared(tuple(region)))
 
 
 UNMEASURED = Measures()
@@ -130,7 +139,7 @@ class StoredSource:
     original_size: tuple[int, int]
     fps: float
     shots: int
-    marks: str = ""
+    marks: str | Shelved = ""
     """For finding its copies."""
     camera_fault: str = ""
     """Why the cameras that were found beside it are not stored."""
@@ -151,6 +160,11 @@ class StoredSource:
         return sum(sample.frames for sample in self.samples)
 
     @property
+    def longest_run(self) -> int:
+        """At most, of live frames without a cut."""
+        return min(max(sample.frames for sample in self.samples), self.frames - self.measures.dead_frames)
+
+    @property
     def places(self) -> list[Place]:
         return [(self.shards[sample.shard], sample.entry) for sample in self.samples]
 
@@ -158,12 +172,13 @@ class StoredSource:
         """As a job's stored result holds it."""
         inner = ("codec", "size", "original_size", "fps", "shots", "marks", "samples", "camera_fault", "measures")
         outer = {"name": self.name, "digest": self.digest, "origin": self.origin}
-        return outer | {"spooled": {name: getattr(self, name) for name in inner}}
+        return outer | {"spooled": {name: getattr(self, name) for name in inner} | {"marks": str(self.marks)}}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any], shards: Sequence[Shard] = ()) -> "StoredSource":
         inner = fields["spooled"]
-        inner |= {name: tuple(inner[name]) for name in ("size", "original_size")}
+        inner["size"], inner["original_size"] = _shared(tuple(inner["size"])), _shared(tuple(inner["original_size"]))
+        inner["codec"] = _shared(inner["codec"])
         inner["samples"] = [SamplePlace(*sample) for sample in inner["samples"]]
         inner["measures"] = Measures.from_json(inner.get("measures"))
         return cls(fields["name"], digest=fields["digest"], origin=fields["origin"], shards=shards, **inner)
@@ -187,6 +202,19 @@ class SourceRecord:
     group: str = ""
     """The first, by name, of the sources that it duplicates; often itself."""
     measures: Measures = UNMEASURED
+
+    def to_line(self) -> bytes:
+        return json.dumps({name: getattr(self, name) for name in self.__dataclass_fields__}).encode()
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "SourceRecord":
+        return cls(
+            *(fields["source"], fields["digest"], fields["frames"], fields["fps"], fields["shots"]),
+            *(_shared(tuple(fields["size"])), _shared(tuple(fields["original_size"]))),
+            [SplitPart(_shared(split), first, frames) for split, first, frames in fields["parts"]],
+            fields["source"] if fields["group"] == fields["source"] else fields["group"],
+            Measures.from_json(fields.get("measures")),
+        )
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -306,9 +334,10 @@ def _why_none(url: str) -> str:
     return f"There is no dataset at {url}."
 
 
-def overlaps(sources: Iterable[SourceRecord]) -> list[list[SourceRecord]]:
+def overlaps(sources: Sequence[SourceRecord]) -> list[list[SourceRecord]]:
     """The groups of near-duplicates that are in more than one split."""
-    groups = defaultdict(list)
+    groups, shared = defaultdict(list), {source.group for source in sources if source.group != source.source}
     for source in sources:
-        groups[source.group].append(source)
+        if source.group in shared:
+            groups[source.group].append(source)
     return [group for group in groups.values() if len({source.splits for source in group}) > 1]

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..errors import UserError
 from ..storage.files import read_if_there
@@ -29,8 +30,8 @@ class Removals:
     """For each version that held an erased video, the same without it; None if nothing was left."""
     pruned: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
-    unfinished: bool = False
-    """Whether some of this may still be stored."""
+    unfinished: Literal["erase", "prune", ""] = ""
+    """The command that may still have something to delete."""
 
     @functools.cached_property
     def versions(self) -> set[str]:

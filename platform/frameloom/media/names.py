@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 VIDEO_SUFFIXES = {
@@ -56,7 +55,9 @@ class _FrameName(NamedTuple):
 
 
 def suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    """As `pathlib` has it, which would take most of the time of listing a large folder."""
+    stem, _, ending = name.rstrip("/").rpartition("/")[2].rpartition(".")
+    return f".{ending.lower()}" if stem and ending else ""
 
 
 def is_hidden(name: str) -> bool:

@@ -7,7 +7,7 @@ import re
 import stat
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -41,6 +41,7 @@ OTHER_SUFFIXES = {
 }  # fmt: skip
 SIDECARS = {".txt": "caption", ".cls": "label", ".json": "metadata"}  # and the field that each fills
 TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
+_ENDINGS = (".tar", ".json", ".json.gz")  # of the files that give a dataset away
 STRIP_FRAMES = 5  # a picture at least this many times as wide as high, and exactly so, is taken for a strip
 
 Reader = Literal["video", "maybe-video", "frames", "unordered", "strip", "array", "tar", "human36m", "generated"]
@@ -87,10 +88,12 @@ def list_source(url: str) -> Listing:
                 for path, info in found
                 if info["type"] == "file" and not path.endswith("/") and not any(map(is_hidden, path.split("/")))
             }
-    datasets = tuple({place for path in files if (place := _dataset_of(path)) is not None})
+    datasets = tuple({place for path in files if path.endswith(_ENDINGS) and (place := _dataset_of(path)) is not None})
     if "" in datasets:
         raise UserError(f"{url} is a dataset already. The videos come first: frameloom shard SOURCE DATASET.")
-    return Listing(url, {path: file for path, file in files.items() if not path.startswith(datasets)}, closed)
+    if datasets:
+        files = {path: file for path, file in files.items() if not path.startswith(datasets)}
+    return Listing(url, files, closed)
 
 
 def _below(fs: AbstractFileSystem, folder: str) -> Iterator[dict]:
@@ -161,12 +164,16 @@ class InputFiles(NamedTuple):
     @property
     def paths(self) -> tuple[str, ...]:
         """All that is read for it."""
-        return (*self.files, *filter(None, [self.cameras]), *self.sidecars)
+        return _paths(self.files, self.cameras, self.sidecars)
+
+
+def _paths(files: Sequence[str], cameras: str | None, sidecars: Sequence[str]) -> tuple[str, ...]:
+    return (*files, cameras, *sidecars) if cameras else (*files, *sidecars)
 
 
 def printable(path: str) -> str:
     """A name in another encoding keeps its odd bytes as escapes."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
@@ -176,22 +183,30 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], object]:
 
 
 def find_inputs(listing: Listing, recipe: Recipe) -> list[InputFiles]:
+    return by_name(inputs_in(listing, recipe))
+
+
+def by_name(inputs: Iterable[InputFiles]) -> list[InputFiles]:
+    return sorted(inputs, key=lambda each: in_order(each.name))
+
+
+def inputs_in(listing: Listing, recipe: Recipe) -> Iterator[InputFiles]:
+    """In no settled order."""
     paths = list(filter(matcher(recipe.include), listing.files) if recipe.include else listing.files)
     finders = {"tuples": _tuples, "human36m": _human36m, "moving-digits": _generated, "moving-shapes": _generated}
-    sidecars_by_stem = defaultdict(list)
-    for path in sorted(listing.files):
-        if suffix(path) in SIDECARS:
-            sidecars_by_stem[path.rpartition(".")[0]].append(path)
-    inputs = []
+    by_stem, endings = defaultdict(list), tuple(SIDECARS)
+    for path in sorted(path for path in listing.files if path.lower().endswith(endings) and suffix(path)):
+        by_stem[path.rpartition(".")[0]].append(path)
     for name, reader, files in finders.get(recipe.layout, _by_folder)(listing, paths, recipe):
         cameras = _cameras(listing, files[0], recipe) if reader == "frames" else None
-        stems = (name, os.path.splitext(name)[0]) if reader in ("video", "maybe-video", "array") else ()
-        sidecars = tuple(path for stem in dict.fromkeys(stems) for path in sidecars_by_stem.get(stem, ()))
-        each = InputFiles(printable(name), reader, tuple(files), cameras, 0, "", sidecars)
-        listed = [(path, listing.files.get(path)) for path in each.paths]
-        size = sum(file.size for _, file in listed if file) if reader != "generated" else 0
-        inputs.append(each._replace(size=size, stamp=xxhash.xxh3_64_hexdigest(ascii(listed).encode())))
-    return sorted(inputs, key=lambda each: in_order(each.name))
+        sidecars: tuple[str, ...] = ()
+        if by_stem and reader in ("video", "maybe-video", "array"):
+            stems = dict.fromkeys((name, os.path.splitext(name)[0]))
+            sidecars = tuple(path for stem in stems for path in by_stem.get(stem, ()))
+        listed = [(path, listing.files.get(path)) for path in _paths(files, cameras, sidecars)]
+        size = sum([file.size for _, file in listed if file]) if reader != "generated" else 0
+        stamp = xxhash.xxh3_64_hexdigest(ascii(listed).encode())
+        yield InputFiles(printable(name), reader, tuple(files), cameras, size, stamp, sidecars)
 
 
 Found = Iterator[tuple[str, Reader, Sequence[str]]]

@@ -1,34 +1,28 @@
-"""One unit of ingest: some inputs become shards. It runs on any machine that reaches both URLs.
-
-Each job stores its result, so that a later ingest, resumed or repeated, does only what is new.
-"""
+"""One unit of ingest: some inputs become shards. It runs on any machine that reaches both URLs."""
 
 import functools
-import gzip
 import hashlib
-import json
 import os
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import xxhash
 
 from ...media.limits import NotAVideo, Unusable
-from ...storage.files import as_user_error, is_local, list_folder, open_url, read_if_there
+from ...storage.files import as_user_error, is_local, open_url
 from ...storage.lease import Lease
-from ..manifest import FORMAT, JOB_RESULTS, Rejection, Shard, StoredSource
+from ..manifest import Rejection
+from ..removals import Removals
 from .archives import LARGEST_SIDECAR, UnpackedVideo, origin_of, read_sidecars, videos_in
 from .decoder import DecodeRequest, decode
 from .inputs import InputFiles, printable
+from .receipts import InputResult, JobResult, save_result
 from .recipe import Recipe
 from .shards import ShardWriter, temporary_folder
 
-# Raise it whenever the same files would be stored differently. What an earlier reader made is then read again.
-READER = 2
+STORED_WITHOUT = "is stored without it"
 
 
 @dataclass(frozen=True)
@@ -39,46 +33,8 @@ class IngestJob:
     recipe: Recipe
     inputs: tuple[InputFiles, ...]
     threads: int = 1
-
-
-@dataclass
-class InputResult:
-    name: str
-    stamp: str
-    digest: str = ""
-    sources: list[StoredSource] = field(default_factory=list)
-    rejected: list[Rejection] = field(default_factory=list)
-    passing: list[str] = field(default_factory=list)
-    """Those of the rejected whose fault is transient. While there are any, the input is tried again."""
-
-    def reject(self, name: str, error: Unusable) -> None:
-        self.rejected.append(Rejection(name, error.reason))
-        self.passing += [name] if error.transient else []
-
-
-@dataclass
-class JobResult:
-    shards: list[Shard]
-    inputs: list[InputResult]
-    reader: int = READER
-
-    def to_bytes(self) -> bytes:
-        inputs = [
-            vars(each)
-            | {"sources": [s.to_json() for s in each.sources], "rejected": [r._asdict() for r in each.rejected]}
-            for each in self.inputs
-        ]
-        fields = {"shards": [shard.to_json() for shard in self.shards], "outcomes": inputs, "reader": self.reader}
-        return gzip.compress(json.dumps(fields).encode(), compresslevel=1, mtime=0)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "JobResult":
-        fields = json.loads(gzip.decompress(data))
-        shards = [Shard.from_json(shard) for shard in fields["shards"]]
-        for each in fields["outcomes"]:
-            each["sources"] = [StoredSource.from_json(source, shards) for source in each["sources"]]
-            each["rejected"] = [Rejection(**rejection) for rejection in each["rejected"]]
-        return cls(shards, [InputResult(**each) for each in fields["outcomes"]], fields.get("reader", 1))
+    removals: Removals = field(default_factory=Removals)
+    """Only its erased videos matter, which are not stored."""
 
 
 def run_job(job: IngestJob) -> bytes:
@@ -147,6 +103,9 @@ def _ingest_input(
 
     def take(video: UnpackedVideo, digest: str, prefix: str = "") -> None:
         name = prefix + video.name
+        if job.removals.covers(name, digest):
+            result.erased += 1
+            return
         about, faults = read_sidecars(video.sidecars)
         if job.recipe.label == "folder":
             about = {"label": PurePosixPath(name).parent.name} | about
@@ -172,7 +131,8 @@ def _ingest_input(
         result.sources.append(source)
         if source.camera_fault:
             faults.append(Unusable(printable(each.cameras or ""), source.camera_fault))
-        result.rejected += [Rejection(prefix + f.path, f"{f.reason}; {name} is stored without it") for f in faults]
+        unused = (Rejection(prefix + fault.path, f"{fault.reason}; {name} {STORED_WITHOUT}") for fault in faults)
+        result.rejected = [*result.rejected, *unused]
 
     try:
         if closed := refused.intersection(each.paths):
@@ -208,22 +168,3 @@ def _read(root: Path, sidecars: Iterable[str]) -> dict[str, bytes | None]:
         except OSError as error:
             raise Unusable(path, f"its sidecar {printable(path)} cannot be read: {error.strerror}") from None
     return contents
-
-
-def _prefix(settings: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, settings], sort_keys=True).encode()).hexdigest()[:12]
-
-
-def save_result(lease: Lease, settings: Mapping[str, Any], data: bytes) -> None:
-    lease.write(f"{lease.url}/{JOB_RESULTS}/{_prefix(settings)}-{hashlib.sha256(data).hexdigest()[:20]}.json.gz", data)
-
-
-def load_results(url: str, settings: Mapping[str, Any]) -> Iterator[JobResult]:
-    """Those made with `settings`. A damaged one only means that its work is done again."""
-    names = sorted(name for name in list_folder(f"{url}/{JOB_RESULTS}") if name.startswith(_prefix(settings)))
-    with ThreadPoolExecutor(16) as pool:
-        for data in pool.map(lambda name: read_if_there(f"{url}/{JOB_RESULTS}/{name}"), names):
-            try:
-                yield JobResult.from_bytes(data or b"")
-            except (ValueError, TypeError, KeyError, OSError, EOFError, zlib.error):
-                continue

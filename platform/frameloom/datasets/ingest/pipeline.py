@@ -1,10 +1,11 @@
 """From a folder, file or bucket to a version of a dataset. What an earlier job finished is not decoded again."""
 
+import contextlib
 import itertools
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ...progress import Progress
 from ...storage.files import absolute_url, is_local, list_folder
 from ...storage.lease import Lease, leased
 from ...storage.retry import retrying
-from ..dataset import Dataset, open_dataset, sizes_in
+from ..dataset import Dataset, sizes_in
 from ..manifest import (
     EARLIER_SETTINGS,
     INDEX,
@@ -25,18 +26,29 @@ from ..manifest import (
     LATEST,
     MANIFESTS,
     SHARDS,
+    Key,
     Rejection,
+    SourceRecord,
     StoredSource,
     can_list,
     latest_version,
+    load,
     split_version,
 )
-from ..splits.assignment import history_of
+from ..removals import REMOVED, Removals, read_removals
+from ..shelf import Shelve, shelf
+from ..splits.assignment import SplitDecision, SplitHistory, by_key, decide_splits, history_of
+from ..splits.balance import Splits
+from . import census
+from .census import Census, LongWay
+from .contents import Contents
 from .decoder import end_idle_decoders
-from .inputs import SIDECARS, InputFiles, Listing, find_inputs, list_source, printable
-from .job import READER, IngestJob, InputResult, JobResult, digest_of, load_results, run_job, save_result
-from .publish import publish
+from .inputs import SIDECARS, InputFiles, Listing, by_name, inputs_in, list_source, printable
+from .job import IngestJob, digest_of, run_job
+from .publish import contents_of, publish_contents
+from .receipts import READER, InputResult, JobResult, read_results, receipt_name, receipt_names, save_result
 from .recipe import Recipe
+from .removing import finish_removing
 from .split_rules import SplitRules
 
 FILE_COST = 64 << 10  # bytes of video that take as long as one more input does
@@ -69,6 +81,8 @@ class IngestSummary:
     """Sources that are in another split than in the version before."""
     outdated: int
     """Inputs that were read again, because an earlier release had read them."""
+    erased: list[str]
+    """Inputs that are, or hold, a video that `data erase` has removed. It is not stored again."""
 
 
 def on_this_machine(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob]) -> Iterator[bytes]:
@@ -76,7 +90,8 @@ def on_this_machine(work: Callable[[IngestJob], bytes], jobs: Sequence[IngestJob
     cores = usable_cores()
     pool = ThreadPoolExecutor(cores)
     try:
-        futures = [pool.submit(work, replace(job, threads=min(8, max(1, cores // len(jobs))))) for job in jobs]
+        # No list of them, which would keep every result.
+        futures = (pool.submit(work, replace(job, threads=min(8, max(1, cores // len(jobs))))) for job in jobs)
         yield from (future.result() for future in as_completed(futures))
     finally:
         pool.shutdown(cancel_futures=True)
@@ -92,9 +107,10 @@ def existing(dataset: str | os.PathLike[str]) -> Dataset | None:
         raise UserError(f"{url} can only be read. Write the dataset to a folder or a bucket.")
     if is_local(url) and os.path.isfile(url):
         raise UserError(f"{url} is a file. The dataset comes second, and is a folder: frameloom shard SOURCE DATASET.")
-    if latest_version(url):
-        return open_dataset(url)
-    expected = (LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS, "", "lost+found")
+    if latest := latest_version(url):
+        successor = read_removals(url).successor(latest)  # another only while an erase is unfinished, or left nothing
+        return Dataset(url, *load(url, successor)) if successor else None
+    expected = (REMOVED, LATEST, MANIFESTS, SHARDS, INDEX, JOB_RESULTS, "", "lost+found")
     if others := [name for name in list_folder(url) if name not in expected and not is_hidden(name)]:
         raise UserError(
             f"{url} holds other files, such as {printable(min(others))}. Name a new or empty place for the dataset."
@@ -114,68 +130,169 @@ def ingest(
         raise UserError("The dataset must not be, or hold, its own source.")
     listing = list_source(source)
     _check_same_samples(existing(url), recipe)
-    everything = find_inputs(listing, recipe)
-    rules = SplitRules(listing, recipe) if recipe.has_split_rules else None
-    inputs, left_out = _chosen(everything, recipe, rules)
-    if not inputs:
-        raise UserError(_why_nothing(source, listing, recipe, left_out, _closed_folders(listing)))
-    with leased(url, "Wait for it to end.") as lease, retrying():
+    plan = _plan(listing, recipe)
+    if not plan.inputs:
+        raise UserError(_why_nothing(source, listing, recipe, plan.left_out, _closed_folders(listing)))
+    with leased(url, "Wait for it to end.") as lease, retrying(), shelf() as shelve:
+        removals = finish_removing(lease)
         _check_same_samples(before := existing(lease.url), recipe)  # again: the last holder may have made a version
-        earlier = list(load_results(lease.url, recipe.sample_settings()))
-        done = _already_done(lease, listing, recipe, inputs, earlier)
-        pending = [each for each in inputs if each.name not in done]
-        if pending:
-            jobs = [IngestJob(listing.root, lease, recipe, group) for group in _grouped(pending, inputs)]
-            with Progress("sharding", len(inputs)) as progress:
+        work = _Work(lease, plan, removals, executor, shelve)
+        if before and not plan.rules:
+            with contextlib.suppress(LongWay):
+                return _add(work, before, Census.of(before))
+        return _mirror(work, before, source)
+
+
+class _Plan(NamedTuple):
+    listing: Listing
+    recipe: Recipe
+    rules: SplitRules | None
+    everything: list[InputFiles]
+    inputs: list[InputFiles]
+    """Those that the rules and the limit leave."""
+    left_out: list[str]
+
+
+def _plan(listing: Listing, recipe: Recipe) -> _Plan:
+    everything = list(inputs_in(listing, recipe))
+    rules = SplitRules(listing, recipe) if recipe.has_split_rules else None
+    inputs, left_out = _chosen(by_name(everything), recipe, rules) if rules or recipe.limit else (everything, [])
+    return _Plan(listing, recipe, rules, everything, inputs, left_out)
+
+
+class _Work:
+    """Gets inputs decoded, unless a receipt shows that they have been."""
+
+    def __init__(self, lease: Lease, plan: _Plan, removals: Removals, executor: Executor, shelve: Shelve) -> None:
+        self.lease, self.plan, self.settings = lease, plan, plan.recipe.sample_settings()
+        self._removals, self._executor, self._shelve = removals, executor, shelve
+        self._erased = {each.name for each in plan.inputs if removals.covers(each.name)} if removals.erased else set()
+        self.inputs = [each for each in plan.inputs if each.name not in self._erased] if self._erased else plan.inputs
+        self._decoded: list[str] = []
+        self._outdated = 0
+
+    def earlier(self, receipts: Sequence[str]) -> list[JobResult]:
+        """By reader, oldest first."""
+        jobs = (self._shelved(job) for _, job in read_results(self.lease.url, receipts) if job)
+        return sorted(jobs, key=lambda job: job.reader)
+
+    def results(self, inputs: Sequence[InputFiles], earlier: Sequence[JobResult]) -> dict[str, InputResult]:
+        done = _already_done(self.lease, self.plan, inputs, earlier, set(self._removals.files))
+        if not (pending := by_name(each for each in inputs if each.name not in done)):
+            return done
+        root, recipe, erased = self.plan.listing.root, self.plan.recipe, Removals(self._removals.erased)
+        jobs = [IngestJob(root, self.lease, recipe, group, removals=erased) for group in _grouped(pending, self.inputs)]
+        with Progress("sharding", len(inputs)) as progress:
+            progress.update(len(done))
+            for data in self._executor(run_job, jobs):
+                job = self._shelved(JobResult.from_bytes(data, receipt_name(self.settings, data)))
+                done |= {each.name: each for each in job.inputs}
                 progress.update(len(done))
-                for result in map(JobResult.from_bytes, executor(run_job, jobs)):
-                    done |= {each.name: each for each in result.inputs}
-                    progress.update(len(done))
-
-        encoded = [each for result in done.values() for each in result.sources]
-        rejected = [each for name in sorted(done) for each in done[name].rejected] + _closed_folders(listing)
-        if before:
-            _check_nothing_is_lost(before, encoded, listing, done.values())
-        shares, unmatched = None, list[str]()
-        if rules:  # a tar's videos have names only now
-            names = {each.name for each in encoded} | {each.name for each in everything if each.reader != "tar"}
-            shares, unmatched = rules.assign(names | {r.source for r in rejected if suffix(r.source) not in SIDECARS})
-            left_out += [each.name for each in encoded if not shares[each.name]]
-            encoded = [each for each in encoded if shares[each.name]]
-        encoded, misfits = _of_one_kind(encoded)
-        if not encoded:
-            raise UserError(_why_nothing(source, listing, recipe, left_out, rejected))
-
-        earlier.sort(key=lambda job: job.reader)
-        history = None
-        # With rules or without them, the same assignment means something else.
-        if before and Recipe.model_validate(before.manifest.recipe).has_split_rules == recipe.has_split_rules:
-            known = (each for job in earlier for result in job.inputs for each in result.sources)
-            history = history_of(before, encoded, known, printable(listing.root.rpartition("/")[2]))
-        after = publish(
-            lease,
-            encoded,
-            recipe=recipe.model_dump(mode="json"),
-            rules=shares,
-            history=history,
-            rejected=_once_each(rejected + misfits),
-            notes=[f"Names in the imposed split that match no source: {len(unmatched):,}."] if unmatched else [],
-        )
-
-        names = {each.name for each in encoded}
-        unused = {name for name, result in done.items() if not (result.sources or result.rejected)}
-        used = {path for each in everything if each.name not in unused for path in each.paths}
         readers = {result.name: job.reader for job in earlier for result in job.inputs}
-        return IngestSummary(
-            after,
-            decoded=len(pending),
-            removed=[each.source for each in before.sources if each.source not in names] if before else [],
-            left_out=left_out,
-            ignored=len(listing.files.keys() - used),
-            unmatched=unmatched,
-            moved=_moved(before, after) if before else [],
-            outdated=sum(readers.get(each.name, READER) < READER for each in pending),
+        self._outdated += sum(readers.get(each.name, READER) < READER for each in pending)
+        self._decoded += [each.name for each in pending]
+        return done
+
+    def _shelved(self, job: JobResult) -> JobResult:
+        job.shelve_marks(self._shelve)
+        return job
+
+    def rejected(self, done: Mapping[str, InputResult]) -> list[Rejection]:
+        names = sorted(name for name, result in done.items() if result.rejected)
+        return [each for name in names for each in done[name].rejected] + _closed_folders(self.plan.listing)
+
+    def erased(self, done: Mapping[str, InputResult]) -> list[Rejection]:
+        names = {*self._erased, *(name for name, result in done.items() if result.erased)}
+        return [Rejection(name, "it has been erased from this dataset") for name in sorted(names)]
+
+    def summary(self, dataset: Dataset, done: Mapping[str, InputResult]) -> IngestSummary:
+        """`done` may lack inputs that are simply stored."""
+        unused = {name for name, result in done.items() if not (result.sources or result.rejected or result.erased)}
+        used = {path for each in self.plan.everything if each.name not in unused for path in each.paths}
+        erased = [each.source for each in self.erased(done)]
+        ignored = sum(path not in used for path in self.plan.listing.files)
+        return IngestSummary(dataset, len(set(self._decoded)), [], [], ignored, [], [], self._outdated, erased)
+
+
+def _mirror(work: _Work, before: Dataset | None, source: str) -> IngestSummary:
+    """Makes the version from all that is in the source."""
+    lease, (listing, recipe, rules, everything, _, left_out) = work.lease, work.plan
+    earlier = work.earlier(receipt_names(lease.url, work.settings))
+    done = work.results(work.inputs, earlier)
+    encoded, rejected = [each for result in done.values() for each in result.sources], work.rejected(done)
+    listed = _splits_in(before, encoded) if before else {}
+    _check_nothing_is_lost({name for name, _ in listed}, encoded, listing, done.values())
+
+    shares, unmatched = None, list[str]()
+    if rules:  # a tar's videos have names only now
+        names = {each.name for each in encoded} | {each.name for each in everything if each.reader != "tar"}
+        shares, unmatched = rules.assign(names | {r.source for r in rejected if suffix(r.source) not in SIDECARS})
+        left_out = left_out + sorted(each.name for each in encoded if not shares[each.name])
+        encoded = [each for each in encoded if shares[each.name]]
+    encoded, misfits = _of_one_kind(sorted(encoded, key=lambda each: each.key))
+    if not encoded:
+        raise UserError(_why_nothing(source, listing, recipe, left_out, rejected or work.erased(done)))
+
+    history = SplitHistory()
+    # With rules or without them, the same assignment means something else.
+    if before and Recipe.model_validate(before.manifest.recipe).has_split_rules == recipe.has_split_rules:
+        known = (each for job in earlier for each in job.sources)
+        history = history_of(before, listed, encoded, known, printable(listing.root.rpartition("/")[2]))
+    decision = decide_splits(encoded, shares, history)
+    decision.refused.extend(misfits)
+    notes = [f"Names in the imposed split that match no source: {len(unmatched):,}."] if unmatched else []
+    after = publish_contents(
+        lease,
+        contents_of(encoded, decision),
+        recipe.model_dump(mode="json"),
+        _once_each(rejected) + decision.refused,
+        notes + decision.notes,
+    )
+    if len(encoded) >= census.FEWEST_SOURCES and after.kind == "video" and not (rules or decision.notes):
+        _count(
+            work, after, Census.empty(lease.url), work.inputs, [*done.values()], [*encoded, *history.removed], decision
         )
+
+    removed = sorted({name for name, _ in listed}.difference(each.name for each in encoded))
+    moved = _moved(listed, decision.records)
+    return replace(work.summary(after, done), removed=removed, left_out=left_out, unmatched=unmatched, moved=moved)
+
+
+def _add(work: _Work, before: Dataset, known: Census) -> IngestSummary:
+    """Makes the same version as `_mirror` from only the new inputs, or raises `LongWay`."""
+    lease, inputs = work.lease, known.unseen(work.inputs)
+    receipts = sorted(set(receipt_names(lease.url, work.settings)).difference(known.receipts))
+    done = work.results(inputs, work.earlier(receipts))
+    near, history = known.around([each for result in done.values() for each in result.sources])
+    results = [*done.values(), *near]
+    encoded = sorted((each for result in results for each in result.sources), key=lambda each: each.key)
+    if (decision := decide_splits(encoded, None, history)).notes:
+        raise LongWay
+    done |= {each.name: each for each in known.remarks}
+    after = publish_contents(
+        lease,
+        contents_of(encoded, decision, Contents.of(before)),
+        work.plan.recipe.model_dump(mode="json"),
+        _once_each(work.rejected(done)) + known.refused + decision.refused,
+        notes=[],
+    )
+    _count(work, after, known, inputs, results, encoded, decision)
+    return work.summary(after, done)
+
+
+def _count(
+    work: _Work,
+    after: Dataset,
+    known: Census,
+    inputs: Sequence[InputFiles],
+    results: Sequence[InputResult],
+    everyone: Sequence[StoredSource],
+    decision: SplitDecision,
+) -> None:
+    """Unless an input is done only in part, which a census cannot note."""
+    if not any(result.passing and result.sources for result in results):
+        receipts = receipt_names(work.lease.url, work.settings)
+        known.adding(work.lease, receipts, inputs, results, everyone, decision).store(work.lease, after.version)
 
 
 def _closed_folders(listing: Listing) -> list[Rejection]:
@@ -190,13 +307,13 @@ def _once_each(rejected: Sequence[Rejection]) -> list[Rejection]:
 
 
 def _check_nothing_is_lost(
-    before: Dataset, encoded: Sequence[StoredSource], listing: Listing, results: Iterable[InputResult]
+    before: set[str], encoded: Sequence[StoredSource], listing: Listing, results: Iterable[InputResult]
 ) -> None:
     """A video that could not be read has not left the source."""
     unread = {printable(path): "it cannot be looked at" for path, file in listing.files.items() if not file.stamp}
     unread.update(each for result in results for each in result.rejected if each.source in result.passing)
     unread.update(_closed_folders(listing))
-    for name in sorted({each.source for each in before.sources} - {each.name for each in encoded}):
+    for name in sorted(before.difference(each.name for each in encoded)):
         for place in itertools.accumulate(name.split("/"), "{}/{}".format):
             if place in unread:
                 raise UserError(
@@ -205,15 +322,22 @@ def _check_nothing_is_lost(
                 )
 
 
-def _moved(before: Dataset, after: Dataset) -> list[SplitChange]:
-    old = {(each.source, each.digest): each.splits for each in before.sources}
-    new = {(each.source, each.digest): each.splits for each in after.sources}
-    renamed = {digest: splits for (name, digest), splits in old.items() if (name, digest) not in new}
-    changed = {name: splits for (name, _), splits in old.items()}
+def _splits_in(dataset: Dataset, encoded: Iterable[StoredSource]) -> dict[Key, Splits]:
+    lines = dataset.lines("sources")
+    return by_key(((line["source"], line["digest"], (part[0] for part in line["parts"])) for line in lines), encoded)
+
+
+def _moved(old: Mapping[Key, Splits], records: Sequence[SourceRecord]) -> list[SplitChange]:
+    if not old:
+        return []
+    gone = old.keys() - ((each.source, each.digest) for each in records if each.parts)
+    renamed, changed = ({key[by]: old[key] for key in sorted(gone)} for by in (1, 0))
     return [
-        SplitChange(name, "+".join(was), "+".join(splits))
-        for (name, digest), splits in new.items()
-        if (was := old.get((name, digest)) or renamed.get(digest) or changed.get(name, splits)) != splits
+        SplitChange(each.source, "+".join(was), "+".join(each.splits))
+        for each in records
+        if (was := old.get((each.source, each.digest)) or renamed.get(each.digest) or changed.get(each.source))
+        and each.parts
+        and was != each.splits
     ]
 
 
@@ -244,27 +368,33 @@ def _chosen(
 
 
 def _already_done(
-    lease: Lease, listing: Listing, recipe: Recipe, inputs: Sequence[InputFiles], earlier: Sequence[JobResult]
+    lease: Lease, plan: _Plan, inputs: Sequence[InputFiles], earlier: Sequence[JobResult], removed: set[str]
 ) -> dict[str, InputResult]:
-    sizes = sizes_in(lease.url)
+    sizes, root = sizes_in(lease.url), plan.listing.root
     candidates = defaultdict(list)
     for job in earlier:
-        is_whole = all(sizes.get(file.path) == file.size for each in job.shards for file in (each.tar, each.entries))
-        for result in job.inputs:
-            if is_whole and job.reader == READER and not result.passing:
-                candidates[result.name].append((job, result))
+        # A job that has lost a file is done again whole, which makes the same file. Those that were pruned stay away.
+        pruned = {each for each in job.shards if each.tar.path in removed or each.entries.path in removed}
+        files = (file for each in job.shards if each not in pruned for file in (each.tar, each.entries))
+        if job.reader == READER and all(sizes.get(file.path) == file.size for file in files):
+            for result in job.inputs:
+                is_pruned = pruned and any(shard in pruned for each in result.sources for shard, _ in each.places)
+                if not (result.passing or is_pruned):
+                    candidates[result.name].append((job, result))
     done, restamped = {}, defaultdict(list)
     for each in inputs:
-        if same := [result for _, result in candidates[each.name] if result.stamp == each.stamp]:
+        if not (own := candidates.get(each.name)):
+            continue
+        if same := [result for _, result in own if result.stamp == each.stamp]:
             done[each.name] = same[0]
-        elif candidates[each.name] and is_local(listing.root) and (digest := digest_of(Path(listing.root), each)):
-            for job, result in candidates[each.name]:
+        elif is_local(root) and (digest := digest_of(Path(root), each)):
+            for job, result in own:
                 if result.digest == digest:  # it was only copied or touched
                     done[each.name] = result
                     restamped[tuple(job.shards)].append(replace(result, stamp=each.stamp))
                     break
     for shards, results in restamped.items():  # so that the next ingest need not read them
-        save_result(lease, recipe.sample_settings(), JobResult(list(shards), results).to_bytes())
+        save_result(lease, plan.recipe.sample_settings(), JobResult(list(shards), results).to_bytes())
     return done
 
 

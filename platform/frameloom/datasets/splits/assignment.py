@@ -1,13 +1,13 @@
 """Decides which frames go to train, val and test. `decide_splits` is the whole policy."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...media.names import VIDEO_SUFFIXES, suffix
 from ..dataset import Dataset
 from ..manifest import Key, Rejection, SourceRecord, SplitPart, StoredSource, overlaps
-from .balance import USEFUL_FRAMES, Candidate, Link, Shares, Splits, assign_splits, components
+from .balance import NONE_SETTLED, USEFUL_FRAMES, Candidate, Link, Settled, Shares, Splits, assign_splits, components
 from .duplicates import STILL, near_duplicates, parse_marks
 
 SHARES = {"train": 0.8, "val": 0.1, "test": 0.1}
@@ -22,6 +22,7 @@ class SplitHistory(NamedTuple):
     """Sources that have left. They still claim their copies."""
     inherited: Mapping[Key, Splits] = {}
     """For each new source that takes the place of an old one, that one's splits."""
+    settled: Settled = NONE_SETTLED
 
 
 class SplitDecision(NamedTuple):
@@ -31,6 +32,8 @@ class SplitDecision(NamedTuple):
     """For the next version's history."""
     refused: list[Rejection]
     notes: list[str]
+    linked_to: list[int]
+    """For each source, and then for each removed one, the first that it is linked to, however indirectly."""
 
 
 def decide_splits(
@@ -40,7 +43,7 @@ def decide_splits(
     everyone, present = [*sources, *history.removed], range(len(sources))
 
     # 1. Copies, and clips that were cut from one video, are linked.
-    copies = {*near_duplicates([parse_marks(s.marks) for s in everyone]), *_equal([s.digest for s in everyone])}
+    copies = {*near_duplicates([s.marks for s in everyone], parse_marks), *_equal([s.digest for s in everyone])}
     links = sorted(copies | _equal([s.origin for s in everyone]))
 
     # 2. The user's rules come first. Without any, everything starts in train.
@@ -53,7 +56,7 @@ def decide_splits(
     pool = [] if has_val else [*in_train, *range(len(sources), len(everyone))]
     excerpts = _excerpts(sources, copies)
     candidates = [_candidate(everyone[at], history, at in present, at in excerpts) for at in pool]
-    chosen = assign_splits(candidates, _among(pool, links), shares)
+    chosen = assign_splits(candidates, _among(pool, links), shares, history.settled)
     assigned = {at: splits for at, splits in zip(pool, chosen, strict=True) if splits}
     refused = set(pool) - assigned.keys()
     for at in present:
@@ -77,13 +80,21 @@ def decide_splits(
         assigned={**history.assigned, **{everyone[at].key: splits for at, splits in assigned.items()}},
         refused=_refusals(everyone, refused, links, assigned),
         notes=_notes(records, cut_in_time, took_val_from_train=bool(rules and pool)),
+        linked_to=components(len(everyone), links),
     )
 
 
 def history_of(
-    before: Dataset, sources: Sequence[StoredSource], known: Iterable[StoredSource], root_name: str
+    before: Dataset,
+    listed: Collection[Key],
+    sources: Sequence[StoredSource],
+    known: Iterable[StoredSource],
+    root_name: str,
 ) -> SplitHistory:
-    """`known` is all that was ever encoded, oldest first. `root_name` is the name of the folder that is sharded."""
+    """`listed` is what `before` has, and `known` all that was ever encoded, oldest first.
+
+    `root_name` is the name of the folder that is sharded.
+    """
 
     def places(name: str, digest: str) -> tuple[tuple[str, str], ...]:
         """How a source can replace another: the same bytes, else the same name, else the same folder's frames."""
@@ -91,14 +102,24 @@ def history_of(
         is_run = "#" in last and suffix(last) not in VIDEO_SUFFIXES
         return ("digest", digest), ("name", name), ("folder", (folder or root_name) if is_run else name)
 
-    assigned = {(name, digest): tuple(splits) for name, digest, splits in before.lines("lots")}
+    assigned = by_key(before.lines("lots"), sources)
     gone = assigned.keys() - {source.key for source in sources}
     removed = {source.key: source for source in known if source.key in gone}
-    just_gone = gone & {(record.source, record.digest) for record in before.sources}
+    just_gone = [key for key in gone if key in listed]
     train_last = sorted(just_gone, key=lambda key: ("train" in assigned[key], key))  # so that it prevails
     vacant = {place: assigned[key] for key in train_last for place in places(*key)}
-    inherited = {s.key: vacant[place] for s in sources for place in reversed(places(*s.key)) if place in vacant}
+    heirs = sources if vacant else ()
+    inherited = {s.key: vacant[place] for s in heirs for place in reversed(places(*s.key)) if place in vacant}
     return SplitHistory(assigned, [removed[key] for key in sorted(removed)], inherited)
+
+
+def by_key(lots: Iterable[tuple[str, str, Iterable[str]]], sources: Iterable[StoredSource]) -> dict[Key, Splits]:
+    """Shares the strings of `sources`, and equal splits, which more than halves the memory."""
+    keys, alike = {key: key for source in sources for key in [source.key]}, dict[Splits, Splits]()
+    return {
+        keys.get(key := (name, digest), key): alike.setdefault(own := tuple(splits), own)
+        for name, digest, splits in lots
+    }
 
 
 def split_in_time(frames: int, shares: Shares, *, roomy: bool = False) -> list[SplitPart]:
@@ -142,9 +163,8 @@ def _excerpts(sources: Sequence[StoredSource], copies: Iterable[Link]) -> set[in
 
 
 def _candidate(source: StoredSource, history: SplitHistory, present: bool, is_excerpt: bool) -> Candidate:
-    longest_run = min(max(sample.frames for sample in source.samples), source.frames - source.measures.dead_frames)
     splits, inherited = history.assigned.get(source.key), history.inherited.get(source.key)
-    return Candidate(source.name, source.frames, longest_run, splits, present, inherited, is_excerpt)
+    return Candidate(source.name, source.frames, source.longest_run, splits, present, inherited, is_excerpt)
 
 
 def _refusals(
@@ -169,6 +189,6 @@ def _notes(records: Sequence[SourceRecord], cut_in_time: Sequence[str], took_val
         )
     if took_val_from_train:
         notes.append("The imposed split has no val, so a tenth of its train was set aside as val.")
-    if leaks := overlaps(record for record in records if record.parts):
+    if leaks := overlaps([record for record in records if record.parts]):
         notes.append(f"{len(leaks)} recordings have copies in more than one split. `frameloom data verify` lists them.")
     return notes

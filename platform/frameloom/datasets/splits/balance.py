@@ -29,6 +29,17 @@ class Candidate(NamedTuple):
     """Shorter than one of its copies, so that the same fraction of each is another moment."""
 
 
+class Settled(NamedTuple):
+    """Old sources that are linked to none of those at hand. Only their numbers matter."""
+
+    groups: Mapping[Splits, int] = {}
+    frames: Sequence[int] = ()
+    longest_runs: Sequence[int] = ()
+
+
+NONE_SETTLED = Settled()
+
+
 def components(count: int, links: Iterable[Link]) -> list[int]:
     """For each of `count` things, the first that it is linked to, however indirectly."""
     first = list(range(count))
@@ -45,7 +56,9 @@ def components(count: int, links: Iterable[Link]) -> list[int]:
     return [find(at) for at in range(count)]
 
 
-def assign_splits(sources: Sequence[Candidate], links: Sequence[Link], shares: Shares) -> list[Splits | None]:
+def assign_splits(
+    sources: Sequence[Candidate], links: Sequence[Link], shares: Shares, settled: Settled = NONE_SETTLED
+) -> list[Splits | None]:
     """Each one's splits, or None where it would join two. A group of duplicates counts as one video."""
     # 1. Old sources keep their splits, and new copies of them follow.
     assigned = [source.splits for source in sources]
@@ -63,10 +76,11 @@ def assign_splits(sources: Sequence[Candidate], links: Sequence[Link], shares: S
         members[group_of[at]].append(at)
     groups = list(members.values())
     old_groups = {(group_of[at], splits) for at, splits in enumerate(assigned) if splits and sources[at].present}
-    if not old_groups and 0 < len(groups) < len(shares):
+    old = Counter(splits for _, splits in old_groups) + Counter(settled.groups)
+    if not old and 0 < len(groups) < len(shares):
         chosen = _when_too_few(sources, groups, shares)
     else:
-        chosen = _in_proportion(_held_out_first(sources, groups), [splits for _, splits in old_groups], shares)
+        chosen = _in_proportion(_held_out_first(sources, groups, settled), old, shares)
     return [chosen.get(at, splits) for at, splits in enumerate(assigned)]
 
 
@@ -77,31 +91,33 @@ def _when_too_few(sources: Sequence[Candidate], groups: list[list[int]], shares:
     return in_time | {at: ("train",) for group in long for at in group}
 
 
-def _in_proportion(groups: list[list[int]], old: Sequence[Splits], shares: Shares) -> dict[int, Splits]:
+def _in_proportion(groups: list[list[int]], old: Counter[Splits], shares: Shares) -> dict[int, Splits]:
     """In turn, each group goes to a held-out split that is empty or below its share, or else to train."""
-    counts, total = dict.fromkeys(shares, 0.0), len(old) + len(groups)
-    for splits, count in sorted(Counter(old).items()):
+    counts, total = dict.fromkeys(shares, 0.0), old.total() + len(groups)
+    for splits, count in sorted(old.items()):
         for split in splits:
             counts[split] += count * shares[split] / sum(shares[name] for name in splits)
     chosen: dict[int, Splits] = {}
+    alone = {split: (split,) for split in shares}
     for group in groups:
         held_out = sorted(set(shares) - {"train"}, key=lambda name: (counts[name], name != "val"))
         wanting = [split for split in held_out if not counts[split] or counts[split] + 0.5 <= shares[split] * total]
         is_last_for_train = group is groups[-1] and not counts["train"]
         split = wanting[0] if wanting and not is_last_for_train else "train"
         counts[split] += 1
-        chosen |= dict.fromkeys(group, (split,))
+        chosen |= dict.fromkeys(group, alone[split])
     return chosen
 
 
-def _held_out_first(sources: Sequence[Candidate], groups: list[list[int]]) -> list[list[int]]:
+def _held_out_first(sources: Sequence[Candidate], groups: list[list[int]], settled: Settled) -> list[list[int]]:
     """First what is long enough to score, and not a large part of all there is."""
     if not groups:
         return []
     present = [source for source in sources if source.present]
-    most_frames = sum(source.frames for source in present) / 3
-    most_sources = max(len(present) / 10, statistics.median(map(len, groups)))
-    useful = min(USEFUL_FRAMES, statistics.median(source.longest_run for source in present))
+    frames = [*settled.frames, *(source.frames for source in present)]
+    longest_runs = [*settled.longest_runs, *(source.longest_run for source in present)]
+    most_frames, most_sources = sum(frames) / 3, max(len(frames) / 10, statistics.median(map(len, groups)))
+    useful = min(USEFUL_FRAMES, statistics.median(longest_runs))
 
     def preference(group: list[int]) -> tuple[bool, bool, bytes]:
         is_short = max(sources[at].longest_run for at in group) < useful

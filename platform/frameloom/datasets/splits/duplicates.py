@@ -13,10 +13,14 @@ stretches. Similar codes very likely meet in one of them, and a crowd of equal c
 import base64
 import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+from ..shelf import Shelved
 
 NEIGHBOURS = 4
 MOST_BITS_APART = 46  # of 256; unrelated marks are about 128 apart
@@ -25,6 +29,7 @@ MOST_LEVELS_APART_IF_STILL = 6  # where the look is most of the evidence
 # Of the moments of the source that has fewer. A shared title card or logo stays below it.
 SHARED_MOMENTS = 0.3
 SIDE, BINS, BITS = 16, 12, 256
+WORDS, CODES_AT_ONCE = BITS // 64, 1 << 14
 BLOCK_FRAMES = 2048  # held at a time
 MOMENT_SECONDS = 0.7
 TICKS_PER_SECOND = 50
@@ -34,52 +39,114 @@ GAIN = 32  # for a small subject's change, which would vanish in the picture's m
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 WHOLE, MOMENT, STILL = 0, 1, 2
 # `codes` are the signs of random projections, of the video and of its mirror image; `look` is its mean colour, 4×4.
-MARK = np.dtype([("kind", "u1"), ("codes", "<u8", (2, BITS // 64)), ("look", "u1", (4, 4, 3))])
+MARK = np.dtype([("kind", "u1"), ("codes", "<u8", (2, WORDS)), ("look", "u1", (4, 4, 3))])
 
 
-def near_duplicates(marks: Sequence[np.ndarray]) -> list[tuple[int, int]]:
-    """Pairs of positions in `marks`. A crowd of copies is linked up, though not each to each."""
-    owner = np.repeat(np.arange(len(marks)), [len(each) for each in marks])
-    every = np.frombuffer(b"".join(each.tobytes() for each in marks), MARK)
-    a, b = _similar(every, owner)
-    is_whole = every["kind"][a] != MOMENT
+def near_duplicates(marks: Sequence[Any], parse: Callable[[Any], np.ndarray] = np.asarray) -> list[tuple[int, int]]:
+    """Pairs of positions in `marks`. A crowd of copies is linked up, though not each to each.
+
+    `parse` gives one source's `MARK` records. Only their codes are held together.
+    """
+    stored, kinds, counts = bytearray(), bytearray(), []
+    for own in map(parse, marks):
+        stored += own["codes"].tobytes()
+        kinds += own["kind"].tobytes()
+        counts.append(len(own))
+    owner, kind = np.arange(len(marks), dtype=np.int32).repeat(counts), np.frombuffer(kinds, np.uint8)
+    a, b, is_mirrored = _similar(np.frombuffer(stored, "<u8").reshape(-1, WORDS), kind, owner)
+    del stored
+    is_met = np.isin(owner, owner[np.r_[a, b]])
+    looks = np.frombuffer(b"".join(parse(marks[at])["look"].tobytes() for at in np.unique(owner[is_met])), np.uint8)
+    looks, place = looks.reshape(-1, *MARK["look"].shape), np.cumsum(is_met) - 1
+    alike = _look_alike(looks[place[a]], looks[place[b]], is_mirrored, kind[a])
+    a, b, owner = a[alike], b[alike], owner.astype(np.int64)
+
+    is_whole = kind[a] != MOMENT
     pairs = {tuple(pair) for pair in np.c_[owner[a[is_whole]], owner[b[is_whole]]].tolist()}
-
-    moments = np.bincount(owner[every["kind"] == MOMENT], minlength=len(marks))
+    moments = np.bincount(owner[kind == MOMENT], minlength=len(marks))
     a, b = a[~is_whole], b[~is_whole]
     # Each mark votes once for each other source that has it too.
     votes = np.unique(np.r_[a * len(marks) + owner[b], b * len(marks) + owner[a]])
     voter, other = np.divmod(votes, max(len(marks), 1))
-    keys, counts = np.unique(owner[voter] * len(marks) + other, return_counts=True)
+    keys, shared = np.unique(owner[voter] * len(marks) + other, return_counts=True)
     source, other = np.divmod(keys, max(len(marks), 1))
-    enough = counts >= SHARED_MOMENTS * moments[source]
+    enough = shared >= SHARED_MOMENTS * moments[source]
     pairs |= {(min(pair), max(pair)) for pair in np.c_[source[enough], other[enough]].tolist()}
     return sorted(pairs)
 
 
-def _similar(marks: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of marks of different sources that match, either way round; the earlier mark comes first."""
-    codes = np.ascontiguousarray(marks["codes"]).reshape(2 * len(marks), MARK["codes"].shape[1])
+def _similar(codes: np.ndarray, kind: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of marks of different sources whose codes match, the earlier first; and whether one is mirrored."""
     found = np.empty(0, np.int64)
-    for word in range(codes.shape[1]):
-        for turn in map(np.uint64, (0, 16, 32, 48)):
-            keys = codes[:, word] << turn | codes[:, word] >> (np.uint64(64) - turn) % np.uint64(64)
-            order = np.argsort(keys, kind="stable")
-            ordered, met = codes[order], [found]
+    for word, turn in itertools.product(range(WORDS), (0, 16, 32, 48)):
+        order, met = _sorted_by(codes[:, word], turn), [found]
+        for start in range(0, len(order), CODES_AT_ONCE):
+            some = order[start : start + CODES_AT_ONCE + NEIGHBOURS]
+            ordered = codes.take(some, axis=0)
             for gap in range(1, NEIGHBOURS + 1):
-                apart = np.bitwise_count(ordered[gap:] ^ ordered[:-gap]).view("<u4")[:, 0]
-                apart = sum((apart >> shift) & 0xFF for shift in (0, 8, 16, 24))
-                close = np.flatnonzero(apart <= MOST_BITS_APART)
-                a, b = np.sort([order[close], order[close + gap]], axis=0)
-                keep = (owner[a // 2] != owner[b // 2]) & (marks["kind"][a // 2] == marks["kind"][b // 2])
-                met.append(((a // 2) * len(marks) + b // 2)[keep] * 2 + ((a ^ b) & 1)[keep])
-            found = np.unique(np.concatenate(met))
-    a, b = np.divmod(found // 2, max(len(marks), 1))
-    looks = marks["look"][b]
-    looks = np.where((found % 2 == 1)[:, None, None, None], looks[:, :, ::-1], looks)
-    apart = np.abs(marks["look"][a].astype(np.int16) - looks).max(axis=(1, 2, 3), initial=0)
-    alike = apart <= np.where(marks["kind"][a] == STILL, MOST_LEVELS_APART_IF_STILL, MOST_LEVELS_APART)
-    return a[alike], b[alike]
+                close = np.flatnonzero(_are_close(ordered[gap:], ordered[:-gap]))
+                a, b = np.sort([some[close], some[close + gap]], axis=0)
+                keep = (owner[a // 2] != owner[b // 2]) & (kind[a // 2] == kind[b // 2])
+                met.append(((a // 2) * len(owner) + b // 2)[keep] * 2 + ((a ^ b) & 1)[keep])
+        found = np.unique(np.concatenate(met))
+    return *np.divmod(found // 2, max(len(owner), 1)), found % 2 == 1
+
+
+def _sorted_by(words: np.ndarray, turn: int) -> np.ndarray:
+    """The words' order, read from bit `turn` on. Their last bits give way to their positions: `argsort` is slower."""
+    position = np.uint64((1 << len(words).bit_length()) - 1)
+    keys = words << np.uint64(turn)
+    keys |= words >> np.uint64(-turn % 64)
+    keys &= ~position
+    keys |= np.arange(len(words), dtype=np.uint64)
+    keys.sort()
+    keys &= position
+    return keys.view(np.int64)
+
+
+def _are_close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    apart = np.bitwise_count(a ^ b).view("<u2")  # two words' counts in each
+    apart = apart[:, 0] + apart[:, 1]
+    return (apart >> 8) + (apart & 0xFF) <= MOST_BITS_APART
+
+
+def _look_alike(a: np.ndarray, b: np.ndarray, is_mirrored: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    b = np.where(is_mirrored[:, None, None, None], b[:, :, ::-1], b)
+    apart = (np.maximum(a, b) - np.minimum(a, b)).max(axis=(1, 2, 3), initial=0)
+    return apart <= np.where(kind == STILL, MOST_LEVELS_APART_IF_STILL, MOST_LEVELS_APART)
+
+
+class Lookup:
+    """Finds, among many marks, those that `near_duplicates` might match with a few, in one pass and with no sort.
+
+    Codes that are neighbours in one of its orders begin alike there, and the more so the more codes there are.
+    """
+
+    def __init__(self, few: np.ndarray, among: int) -> None:
+        self._codes = np.unique(few.reshape(-1, WORDS), axis=0)
+        self._shift = min(16, max(0, 21 - among.bit_length()))
+        starts = self._starts(self._codes)
+        self._orders = np.argsort(starts, axis=1)
+        self._counts = [np.bincount(own, minlength=1 << 16) for own in starts]
+        self._firsts = [np.cumsum(counts) - counts for counts in self._counts]
+        self._is_used = [counts > 0 for counts in self._counts]
+
+    def _starts(self, codes: np.ndarray) -> np.ndarray:
+        """For each order, the first bits of each code."""
+        return codes.view("<u2").T >> self._shift
+
+    def near(self, marks: np.ndarray) -> np.ndarray:
+        """The positions of those of some marks' codes that are close to any of the few."""
+        codes, found = np.ascontiguousarray(marks).reshape(-1, WORDS), []
+        for starts, order, counts, firsts, is_used in zip(
+            self._starts(codes), self._orders, self._counts, self._firsts, self._is_used, strict=True
+        ):
+            met = np.flatnonzero(is_used.take(starts))
+            for nth in itertools.count():
+                if not len(met := met[counts[starts[met]] > nth]):
+                    break
+                found.append(met[_are_close(codes[met], self._codes[order[firsts[starts[met]] + nth]])] // 2)
+        return np.concatenate([np.empty(0, np.intp), *found])
 
 
 class Fingerprint:
@@ -106,8 +173,12 @@ class Fingerprint:
         self._times, self._thumbnails, self._is_first_block = [], [], False
 
 
-def parse_marks(marks: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(marks), MARK)
+def marks_bytes(marks: str | Shelved) -> bytes:
+    return base64.b64decode(str(marks))
+
+
+def parse_marks(marks: str | Shelved) -> np.ndarray:
+    return np.frombuffer(marks_bytes(marks), MARK)
 
 
 def _marks(times: np.ndarray, thumbnails: np.ndarray, with_whole: bool) -> np.ndarray:
