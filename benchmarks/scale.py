@@ -131,10 +131,10 @@ def main() -> None:
     measure("adding one", shard, work)
     empty_file(video(1), FILE_BYTES)
     measure("adding a copy of an old one", shard, work)
-    video(count + 2).unlink()  # it has a tar to itself, and the others have nothing in them to repack
-    measure("removing one", shard, work)
     measure("opening for training", open_for_training, work)
     measure("listing every source", list_sources, work)
+    video(count + 2).unlink()  # it has a tar to itself, and the others have nothing in them to repack
+    measure("removing one", shard, work)
 
 
 if __name__ == "__main__":

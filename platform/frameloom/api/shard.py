@@ -1,7 +1,6 @@
 """`frameloom.shard`"""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -105,10 +104,10 @@ class DatasetFacts:
 
 
 def facts(dataset: "Dataset") -> DatasetFacts:
-    manifest, dead = dataset.manifest, Counter[str]()
-    for kind, _, frames in (stretch for source in dataset.sources for stretch in source.measures.dead):
-        dead[kind] += frames
-    motions = sorted(source.measures.motion for source in dataset.sources if source.measures.motion is not None)
+    from ..datasets.totals import counts, totals_in
+
+    manifest, totals = dataset.manifest, totals_in(dataset)
+    motions = sorted(counts(totals, "motion").elements())
     return DatasetFacts(
         dataset=dataset.url,
         version=dataset.version,
@@ -120,11 +119,11 @@ def facts(dataset: "Dataset") -> DatasetFacts:
         shards=len(manifest.shards),
         bytes=sum(shard.tar.size for shard in manifest.shards),
         splits=manifest.splits,
-        cuts=sum(source.shots - 1 for source in dataset.sources),
-        duplicates=sum(source.group != source.source for source in dataset.sources),
-        enlarged=sum(source.is_enlarged for source in dataset.sources),
-        bars=sum(source.measures.bars for source in dataset.sources),
-        dead=dict(dead.most_common()),
+        cuts=totals["cuts", None],
+        duplicates=totals["duplicates", None],
+        enlarged=totals["enlarged", None],
+        bars=totals["bars", None],
+        dead=dict(counts(totals, "dead").most_common()),
         motion={"least": motions[0], "median": motions[len(motions) // 2], "most": motions[-1]} if motions else {},
         rejected=manifest.rejected,
         notes=manifest.notes,

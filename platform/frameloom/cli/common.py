@@ -15,6 +15,7 @@ import tyro
 from ..errors import UserError, one_line, suggest
 
 T = TypeVar("T")
+MOST_LISTED = 20
 FLAG = r"--\w[\w.-]*\w"
 REPEATABLE = ("--search",)
 MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME[@best], builtin:NAME or a folder."
@@ -101,6 +102,13 @@ def emit(result: Mapping[str, Any], text: str | list[str], *, as_json: bool) -> 
     """The command's result, on stdout. `text` is one line or a list of them."""
     lines = [text] if isinstance(text, str) else text
     print(json.dumps(result, allow_nan=False) if as_json else "\n".join(map(one_line, lines)), flush=True)
+
+
+def listed(title: str, items: Sequence[str]) -> list[str]:
+    if not items:
+        return []
+    more = [f"  and {len(items) - MOST_LISTED:,} more, which --json lists"] if items[MOST_LISTED:] else []
+    return [f"{title} ({len(items):,}):", *(f"  {item}" for item in items[:MOST_LISTED]), *more]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

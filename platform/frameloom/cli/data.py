@@ -1,7 +1,5 @@
-"""`frameloom data show` and `frameloom data verify`"""
+"""`frameloom data`, and its commands `show` and `verify`"""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,16 +8,18 @@ from tyro.conf import Positional
 
 from ..api.shard import facts
 from ..errors import UserError, suggest
-from .common import Json, emit, parse, table
+from .common import Json, emit, listed, parse, table
+from .erase import erase, prune
 
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
 
-MOST_LISTED = 20
-USAGE = """usage: frameloom data {show,verify} DATASET [--help]
+USAGE = """usage: frameloom data {show,verify,erase,prune} DATASET [--help]
 
   show     Counts, splits, refused files, the presets it suits, and a contact sheet
-  verify   Check every shard's checksum, and that no recording is in two splits"""
+  verify   Check every shard's checksum, and that no recording is in two splits
+  erase    Remove videos from every version, for good
+  prune    Drop the old versions that no unfinished run needs"""
 
 
 @dataclass(frozen=True)
@@ -45,19 +45,20 @@ class VerifyArguments:
 
 def main(argv: list[str]) -> None:
     action, *rest = argv or ["--help"]
+    commands = {"show": _show, "verify": _verify, "erase": erase, "prune": prune}
     if action in ("-h", "--help"):
         print(USAGE)
-    elif action == "show":
-        _show(parse(ShowArguments, rest, "data show"))
-    elif action == "verify":
-        _verify(parse(VerifyArguments, rest, "data verify"))
+    elif action in commands:
+        commands[action](rest)
     else:
-        raise UserError(f"There is no command data {action}. {suggest(action, ['show', 'verify'])}")
+        raise UserError(f"There is no command data {action}. {suggest(action, commands)}")
 
 
 def describe(dataset: "Dataset") -> list[str]:
-    known = vars(facts(dataset))
-    sizes = Counter(source.size for source in dataset.sources)
+    from ..datasets.totals import counts, totals_in
+
+    totals = totals_in(dataset)
+    known, sizes = vars(facts(dataset)), counts(totals, "size")
     width, height = sizes.most_common(1)[0][0]
     shape = f"{width}×{height}" if dataset.kind == "video" else f"{width} joints"
     shape += f" and {len(sizes) - 1} other sizes" if len(sizes) > 1 else ""
@@ -70,13 +71,13 @@ def describe(dataset: "Dataset") -> list[str]:
         *table(["split", "sources", "samples", "frames"], rows),
         "",
         "Scene cuts: {cuts:,}. Near-duplicates: {duplicates:,}. Enlarged sources: {enlarged:,}.".format(**known),
-        *(_treatment(dataset, known) if dataset.kind == "video" else []),
+        *(_treatment(dataset, known, totals["lost_their_top", None]) if dataset.kind == "video" else []),
         *known["notes"],
     ]
     return lines + listed("Refused", [f"{each['source']}: {each['reason']}" for each in known["rejected"]])
 
 
-def _treatment(dataset: "Dataset", known: dict[str, Any]) -> list[str]:
+def _treatment(dataset: "Dataset", known: dict[str, Any], tall: int) -> list[str]:
     """What was measured in the videos, and what was done about it."""
     from ..datasets.manifest import SPLITS
 
@@ -95,19 +96,13 @@ def _treatment(dataset: "Dataset", known: dict[str, Any]) -> list[str]:
     settings = {"keep_bars": "keeps black bars", "draw_dead": "draws from dead stretches"}
     if kept := [text for name, text in settings.items() if recipe.get(name)]:
         lines.append(f"This dataset {' and '.join(kept)}, in videos that are added later too.")
-    if recipe.get("crop_at") == "centre" and (tall := sum(source.lost_its_top for source in dataset.sources)):
+    if recipe.get("crop_at") == "centre" and tall:
         lines.append(f"Portrait sources that lost their top: {tall:,}. --crop-at top or --fit pad would keep it.")
     return lines
 
 
-def listed(title: str, items: Sequence[str]) -> list[str]:
-    if not items:
-        return []
-    more = [f"  and {len(items) - MOST_LISTED:,} more, which --json lists"] if items[MOST_LISTED:] else []
-    return [f"{title} ({len(items):,}):", *(f"  {item}" for item in items[:MOST_LISTED]), *more]
-
-
-def _show(arguments: ShowArguments) -> None:
+def _show(argv: list[str]) -> None:
+    arguments = parse(ShowArguments, argv, "data show")
     from PIL import Image
 
     from ..config import home
@@ -159,7 +154,8 @@ def _why_unsuited(dataset: "Dataset") -> dict[str, str]:
     return reasons
 
 
-def _verify(arguments: VerifyArguments) -> None:
+def _verify(argv: list[str]) -> None:
+    arguments = parse(VerifyArguments, argv, "data verify")
     from ..datasets.dataset import faults, files_of, open_dataset
     from ..datasets.manifest import overlaps
     from ..progress import Progress

@@ -9,7 +9,7 @@ from ..errors import RunError, UserError, one_line, suggest
 
 COMMANDS = {
     "shard": "Turn a folder, file or bucket of videos into a dataset",
-    "data": "Show or verify a dataset",
+    "data": "Show, verify or change a dataset",
     "presets": "List the presets, with the data they need and their cost",
     "train": "Train a preset and register the model",
     "sweep": "Search a preset's loss weights and register the best model",

@@ -11,8 +11,7 @@ import tyro
 from ..api.call import prepare_torch
 from ..errors import RunError, UserError
 from ..storage.files import is_local
-from .common import Json, Model, emit, parse, table
-from .data import listed
+from .common import Json, Model, emit, listed, parse, table
 
 
 @dataclass(frozen=True)

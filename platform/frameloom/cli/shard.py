@@ -2,8 +2,8 @@
 
 from .. import open_dataset
 from ..api.shard import shard
-from .common import emit
-from .data import describe, listed
+from .common import emit, listed
+from .data import describe
 from .keywords import call, parse_keywords
 
 

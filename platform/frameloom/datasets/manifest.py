@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -157,7 +157,7 @@ class StoredSource:
 
     @property
     def frames(self) -> int:
-        return sum(sample.frames for sample in self.samples)
+        return sum([sample.frames for sample in self.samples])
 
     @property
     def longest_run(self) -> int:
@@ -318,7 +318,7 @@ def load(url: str, version: str | None) -> tuple[str, Manifest]:
     if version_of(data) != version:
         raise UserError(f"The manifest {url}/{path} is damaged: its hash is not its name.")
     fields["shards"] = [Shard.from_json(shard) for shard in fields["shards"]]
-    fields["recipe"] = fields["recipe"] and EARLIER_SETTINGS | fields["recipe"]
+    fields["recipe"] = fields["recipe"] and fields["recipe"] | (EARLIER_SETTINGS | fields["recipe"])  # in its order
     fields["tables"] = {name: Stored(**table) for name, table in fields["tables"].items()}
     return version, Manifest(**{name: fields[name] for name in Manifest.__dataclass_fields__})
 
@@ -334,8 +334,9 @@ def _why_none(url: str) -> str:
     return f"There is no dataset at {url}."
 
 
-def overlaps(sources: Sequence[SourceRecord]) -> list[list[SourceRecord]]:
+def overlaps(sources: Iterable[SourceRecord]) -> list[list[SourceRecord]]:
     """The groups of near-duplicates that are in more than one split."""
+    sources = list(sources)
     groups, shared = defaultdict(list), {source.group for source in sources if source.group != source.source}
     for source in sources:
         if source.group in shared:

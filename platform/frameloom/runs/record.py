@@ -14,6 +14,7 @@ from typing import Any
 from ..config import storage_root
 from ..datasets.dataset import Dataset, open_dataset
 from ..datasets.manifest import split_version, versions
+from ..datasets.removals import read_removals
 from ..errors import Stopped, UserError
 from ..evaluation.lineage import Seen
 from ..fields import nest
@@ -158,6 +159,10 @@ def _read_json(url: str, key: str) -> Any:
 def version_in_use(asked: Dataset, data: str, record: RunRecord) -> Dataset:
     """A run stays on the version that it began with, unless `data` names another one outright."""
     began_with = record.settings["dataset"]
+    if asked.version != began_with and (why := read_removals(asked.url).why_gone(asked.url, began_with)):
+        raise UserError(
+            f"This run cannot go on. {why} Use another --name, with --init-from run:NAME to keep its weights."
+        )
     if asked.version == began_with or split_version(data)[1] or began_with not in versions(asked.url):
         return asked
     log.info("Staying on dataset version %s. Use another --name to train on the latest.", began_with)

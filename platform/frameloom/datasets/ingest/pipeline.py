@@ -1,6 +1,7 @@
 """From a folder, file or bucket to a version of a dataset. What an earlier job finished is not decoded again."""
 
 import contextlib
+import gc
 import itertools
 import math
 import os
@@ -118,6 +119,18 @@ def existing(dataset: str | os.PathLike[str]) -> Dataset | None:
     return None
 
 
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Millions of records stay alive until the end, and the collector would keep going through them."""
+    before = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_collecting_rarely()
 def ingest(
     source: str | os.PathLike[str],
     dataset: str | os.PathLike[str],
