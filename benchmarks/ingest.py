@@ -1,22 +1,28 @@
 """What `frameloom shard` costs: against FFmpeg on HD files, on a one-hour video, and on many files.
 
-    python benchmarks/ingest.py WORK_FOLDER VIDEO... [--only speed memory files search]
+    python benchmarks/ingest.py WORK_FOLDER VIDEO... [--only speed measuring memory files search]
 
 Needs the ffmpeg program. Times are CPU seconds of the whole command, start-up and child processes included.
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from frameloom.datasets.ingest.decoder import DecodeRequest
+from frameloom.datasets.ingest.motion import MotionMeter
+from frameloom.datasets.ingest.readers import read_source
 from frameloom.datasets.splits.duplicates import MARK, MOMENT, near_duplicates
 from frameloom.datasets.synthetic import moving_digits
+from frameloom.media.bars import Bars
 from frameloom.media.writer import write_clip
 
 FFMPEG = ["ffmpeg", "-v", "error", "-nostdin", "-y"]
@@ -83,6 +89,31 @@ def speed(work: Path, videos: list[Path]) -> None:
             print(f"{height}p to {size} px: {ours:.1f} s, FFmpeg {theirs:.1f} s, ratio {ours / theirs:.2f}", flush=True)
 
 
+def measuring(work: Path, videos: list[Path]) -> None:
+    """The time within the search for bars and the motion meter, beside the rest of the decoding process's."""
+    spent = [0.0]
+
+    def timed(method: Callable[..., object]) -> Callable[..., object]:
+        def run(*arguments: object) -> object:
+            start = time.process_time()
+            result = method(*arguments)
+            spent[0] += time.process_time() - start
+            return result
+
+        return run
+
+    for owner, name in ((Bars, "_look_at"), (MotionMeter, "add"), (MotionMeter, "finish")):
+        setattr(owner, name, timed(getattr(owner, name)))
+    for video, size in itertools.product(videos, (64, 256)):
+        with tempfile.TemporaryDirectory() as folder:
+            request = DecodeRequest("video", [str(video)], {"source": video.name}, {"size": size}, folder)
+            read_source(request, lambda: None)
+            spent[0], start = 0.0, time.process_time()
+            source = read_source(request, lambda: None)
+            share = spent[0] / (time.process_time() - start - spent[0])
+        print(f"{video.name} {source.original_size} to {size} px: {share:.1%} more, {source.measures}", flush=True)
+
+
 def memory(work: Path, videos: list[Path]) -> None:
     clip = made(work / "small.mp4", "-i", videos[0], "-t", 10, "-an", "-r", 25, "-vf", "scale=160:90,format=yuv420p")
     for minutes in (6, 60):
@@ -114,7 +145,7 @@ def search(work: Path, videos: list[Path]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, files, search)}
+    parts = {part.__name__: part for part in (speed, measuring, memory, files, search)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="keeps the prepared files for the next run")
     parser.add_argument("videos", type=Path, nargs="+")

@@ -19,9 +19,10 @@ from frameloom.datasets.ingest.recipe import Recipe, recipe_of
 from frameloom.errors import UserError
 from frameloom.evaluation.left_out import left_out
 from frameloom.media.reader import open_video
-from support.footage import encode, ffmpeg, save_clip, save_frames, scene
+from support.footage import encode, ffmpeg, save_frames, scene
 
 ALL_TRAIN = {"train": {"match": "*"}, "val": {"match": "val.*"}}
+HINT = "Portrait sources that lost their top: 2. --crop-at top or --fit pad would keep it."
 SPEC = ClipSpec(length=4, size=(32, 32))
 
 
@@ -47,6 +48,7 @@ def test_each_kind_of_dead_stretch_is_found_to_the_frame():
     assert found.dead == (("blank", 0, 10), ("frozen", 60, 100), ("blank", 262, 10))
     assert measured(np.concatenate([black, moving, held(1, 100)])).motion == measured(moving).motion > 0
     assert measured(held(1, 100)).motion == 0
+    assert measured(np.concatenate([held(1, 3) // 2 + held(2, 3) // 2, held(1, 30)])).dead == (("frozen", 0, 33),)
 
 
 def test_noise_and_a_running_clock_do_not_bring_a_stretch_to_life(tmp_path):
@@ -130,10 +132,13 @@ def test_a_camera_still_points_at_what_it_saw(tmp_path, settings):
 
 
 def test_a_portrait_that_is_cropped_in_the_middle_is_told_how_to_keep_its_top(tmp_path):
-    save_clip(tmp_path / "in.mp4", scene(0, 30)[:, :, :32])
+    (videos := tmp_path / "in").mkdir()
+    np.save(videos / "upright.npy", upright := scene(0, 30)[:, :, :32])
+    np.save(videos / "pillarbox.npy", np.pad(upright, ((0, 0), (0, 0), (40, 40), (0, 0))))
+    np.save(videos / "letterbox.npy", np.pad(scene(1, 30)[:, :32], ((0, 0), (16, 16), (0, 0), (0, 0))))
     for name, settings in {"middle": {}, "top": {"crop_at": "0.5, 0"}, "whole": {"fit": "pad"}}.items():
-        dataset = ingest(tmp_path / "in.mp4", tmp_path / name, recipe_of({"size": 32} | settings), map).dataset
-        assert ("--crop-at top" in "".join(describe(dataset))) == (name == "middle")
+        dataset = ingest(videos, tmp_path / name, recipe_of({"size": 32} | settings), map).dataset
+        assert [line for line in describe(dataset) if "top" in line and "/" not in line] == [HINT] * (name == "middle")
     for wrong in ({"crop_at": "head"}, {"crop_at": "2,0"}, {"crop_at": "top", "fit": "pad"}):
         with pytest.raises(UserError, match=r"crop.at"):
             recipe_of(wrong)

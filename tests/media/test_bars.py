@@ -58,7 +58,8 @@ def test_bars_are_found_through_a_codec_and_a_turn(tmp_path, options):
     path = encode(tmp_path / "a.mp4", barred(scene(0, 10, 160), down=20), options)
     set_display_matrix(path, 0, 1, -1, 0)
     with open_video(path) as video:
-        _, frame = next(video.frames(bars=Bars()))
+        _, frame = next(video.frames(bars=(bars := Bars())))
+        assert bars.name(swapped=video.orientation.swap) == "pillarbox"
         assert video.region == pytest.approx((0.1, 0, 0.8, 1))
     assert np.abs(frame.astype(int) - np.rot90(scene(0, 1, 160)[0], -1)).mean() < 4
 

@@ -1,10 +1,10 @@
-"""`frameloom data`, and its commands `show` and `verify`"""
+"""`frameloom data`, and its commands `show`, `verify` and `select`"""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from tyro.conf import Positional
+from tyro.conf import Positional, UseAppendAction, arg
 
 from ..api.shard import facts
 from ..errors import UserError, suggest
@@ -14,10 +14,12 @@ from .erase import erase, prune
 if TYPE_CHECKING:
     from ..datasets.dataset import Dataset
 
-USAGE = """usage: frameloom data {show,verify,erase,prune} DATASET [--help]
+Several = UseAppendAction[tuple[str, ...]]
+USAGE = """usage: frameloom data {show,verify,select,erase,prune} DATASET [--help]
 
   show     Counts, splits, refused files, the presets it suits, and a contact sheet
   verify   Check every shard's checksum, and that no recording is in two splits
+  select   Make a dataset from some of the videos of others
   erase    Remove videos from every version, for good
   prune    Drop the old versions that no unfinished run needs"""
 
@@ -43,9 +45,31 @@ class VerifyArguments:
     json: Json = False
 
 
+@dataclass(frozen=True)
+class SelectArguments:
+    """Make a dataset from some of the videos of others, without decoding them. Videos keep their splits.
+
+    A video must meet every kind of condition. Repeat a flag to allow any of several values.
+    """
+
+    datasets: Annotated[Positional[tuple[str, ...]], arg(metavar="DATASET...")]
+    """Paths or URLs, with @VERSION for an earlier version."""
+    output: Annotated[str, arg(aliases=["-o"], metavar="NEW")]
+    """A new folder or URL."""
+    match: Annotated[Several, arg(metavar="GLOB")] = ()
+    """A pattern for a source's path, such as 'dogs/*'."""
+    label: Annotated[Several, arg(metavar="LABEL")] = ()
+    """A source's label."""
+    caption: Annotated[Several, arg(metavar="TEXT")] = ()
+    """Text that a source's caption holds, in any case."""
+    min_motion: float | None = None
+    """The least mean change from frame to frame, in grey levels. `data show` gives a dataset's range."""
+    json: Json = False
+
+
 def main(argv: list[str]) -> None:
     action, *rest = argv or ["--help"]
-    commands = {"show": _show, "verify": _verify, "erase": erase, "prune": prune}
+    commands = {"show": _show, "verify": _verify, "select": _select, "erase": erase, "prune": prune}
     if action in ("-h", "--help"):
         print(USAGE)
     elif action in commands:
@@ -175,3 +199,14 @@ def _verify(argv: list[str]) -> None:
     lines += listed("Recordings in more than one split", rows) or ["No recording is in more than one split."]
     result = {"dataset": dataset.url, "version": dataset.version, "shards": shards, "overlaps": leaks}
     emit(result, lines, as_json=arguments.json)
+
+
+def _select(argv: list[str]) -> None:
+    arguments = parse(SelectArguments, argv, "data select")
+    if not arguments.datasets:
+        raise UserError("Name a dataset to select from: frameloom data select DATASET... -o NEW.")
+    from ..datasets.ingest.selection import Conditions, select
+
+    conditions = Conditions(arguments.match, arguments.label, arguments.caption, arguments.min_motion)
+    dataset = select(arguments.datasets, arguments.output, conditions)
+    emit(vars(facts(dataset)), describe(dataset), as_json=arguments.json)

@@ -110,6 +110,10 @@ class Store:
             raise self.damaged(shard.tar if entries_are_whole else shard.entries, "damaged")
         return frames
 
+    def peek(self, shard: Shard, entry: int) -> memoryview:
+        """One entry, without the block around it that the cache would bring."""
+        return (_frames(shard, [entry], self.from_storage, 0) or self.fetch(shard, [entry]))[0]
+
     def _open_file(self, file: Stored) -> _File:
         if self.is_local:
             with as_user_error(self.url):

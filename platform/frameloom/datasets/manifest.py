@@ -101,8 +101,8 @@ class Measures(NamedTuple):
     motion: float | None = None
     """The mean change between its live frames, in grey levels. None if it was not measured."""
     dead: tuple[DeadStretch, ...] = ()
-    bars: bool = False
-    """Whether black bars were cropped."""
+    bars: str = ""
+    """The black bars that were cropped: letterbox, pillarbox or windowbox, which is both."""
     region: tuple[float, ...] = ()
     """Left, top, width and height of a stored frame, in the original's pixels. Padding lies outside those."""
 
@@ -158,6 +158,11 @@ class StoredSource:
     @property
     def frames(self) -> int:
         return sum([sample.frames for sample in self.samples])
+
+    @property
+    def kind(self) -> str:
+        """A dataset holds one."""
+        return f"skeletons of {self.size[0]} joints" if self.codec == "float32" else "videos"
 
     @property
     def longest_run(self) -> int:
@@ -229,9 +234,8 @@ class SourceRecord:
     def lost_its_top(self) -> bool:
         """Whether it is upright footage whose crop begins where a head may be."""
         width, height = self.original_size
-        if self.measures.bars or not self.measures.region:
-            return False
-        return height > width and self.measures.region[1] > height / 10
+        is_upright = self.measures.bars == "pillarbox" or (height > width and not self.measures.bars)
+        return is_upright and bool(self.measures.region) and self.measures.region[1] > height / 10
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def totals_of(sources: Iterable[SourceRecord]) -> Totals:
         totals["cuts", None] += source.shots - 1
         totals["duplicates", None] += source.group != source.source
         totals["enlarged", None] += source.is_enlarged
-        totals["bars", None] += source.measures.bars
+        totals["bars", None] += bool(source.measures.bars)
         totals["lost_their_top", None] += source.lost_its_top
         if source.measures.motion is not None:
             totals["motion", source.measures.motion] += 1

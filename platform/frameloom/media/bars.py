@@ -40,6 +40,11 @@ class Bars:
         (left, width), (top, height) = (axis.picture or (0, axis.length) for axis in self._axes)
         return Box(left, top, width, height)
 
+    def name(self, *, swapped: bool) -> str:
+        """Empty if there are none. `swapped` says that the stored rows are shown as columns."""
+        across, down = (axis.picture for axis in self._axes[:: -1 if swapped else 1])
+        return "windowbox" if across and down else "pillarbox" if across else "letterbox" if down else ""
+
     def watch(self, frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[tuple[float, av.VideoFrame]]:
         for number, (time, frame) in enumerate(frames):
             across, down = self._axes = self._axes or [_Axis(frame.width), _Axis(frame.height)]

@@ -4,6 +4,7 @@ It works on the thumbnails that are made for cuts and duplicates anyway, a block
 Noise is told from quiet motion in two ways: it lies all over the picture, and it does not add up from frame to frame.
 """
 
+import bisect
 import itertools
 from array import array
 
@@ -96,7 +97,8 @@ class MotionMeter:
     def _end_hold(self, stop: int) -> None:
         start = self._held_since
         if stop - start > HELD_FRAMES and self._times[stop - 1] - self._times[start] >= FROZEN_SECONDS:
-            self._holds.append((self._settling_since, stop))
+            shot = self._cuts[bisect.bisect(self._cuts, start) - 1]  # its first frames may bear traces of the last
+            self._holds.append((min(self._settling_since, shot if start - shot <= FEWEST_FRAMES else start), stop))
 
 
 def _are_colour_bars(thumbnails: np.ndarray) -> np.ndarray:

@@ -426,16 +426,12 @@ def _grouped(pending: Sequence[InputFiles], inputs: Sequence[InputFiles]) -> Ite
 
 def _of_one_kind(encoded: list[StoredSource]) -> tuple[list[StoredSource], list[Rejection]]:
     """Videos, if there are any, or else the commonest skeleton; and the others."""
-
-    def kind(each: StoredSource) -> str:
-        return f"skeletons of {each.size[0]} joints" if each.codec == "float32" else "videos"
-
-    counts = Counter(map(kind, encoded))
+    counts = Counter(each.kind for each in encoded)
     wanted = max(counts, key=lambda name: (name == "videos", counts[name], name), default="")
     others = [
-        Rejection(s.name, f"a skeleton of {s.size[0]} joints, among {wanted}") for s in encoded if kind(s) != wanted
+        Rejection(s.name, f"a skeleton of {s.size[0]} joints, among {wanted}") for s in encoded if s.kind != wanted
     ]
-    return [each for each in encoded if kind(each) == wanted], others
+    return [each for each in encoded if each.kind == wanted], others
 
 
 def _why_nothing(

@@ -100,7 +100,8 @@ def read_source(request: DecodeRequest, on_frame: Callable[[], object]) -> Store
             round(share * side, 1) for share, side in zip(video.region, 2 * source.original_size, strict=True)
         )
         dead = () if recipe.draw_dead else source.measures.dead
-        source.measures = source.measures._replace(dead=dead, bars=bool(bars), region=region)
+        cropped = bars.name(swapped=video.orientation.swap) if bars else ""
+        source.measures = source.measures._replace(dead=dead, bars=cropped, region=region)
     source.camera_fault = opened.camera_fault
     return source
 

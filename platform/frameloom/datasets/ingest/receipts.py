@@ -53,7 +53,7 @@ class InputResult:
         if sources and sources[0].key == (name, digest):
             name, digest = sources[0].key  # one copy of each in memory
         rejected = tuple(Rejection(**rejection) for rejection in fields["rejected"])
-        passing, erased = tuple(fields["passing"]), fields.get("erased", 0)
+        passing, erased = tuple(fields.get("passing", ())), fields.get("erased", 0)
         return cls(name, fields["stamp"], digest, sources, rejected, passing, erased, receipt)
 
 

@@ -53,9 +53,13 @@ def copy_sources(lease: Lease, url: str, sources: Iterable[StoredSource]) -> lis
     A source that has been given another name has it in its samples too. Every frame is checked on the way.
     """
     copies = [dataclasses.replace(source) for source in sources]
-    with temporary_folder() as folder, contextlib.closing(_Reader(url)) as reader:
+    with (
+        temporary_folder() as folder,
+        contextlib.closing(_Reader(url)) as reader,
+        Progress("copying", len(copies)) as progress,
+    ):
         writer = ShardWriter(lease, folder)
-        for source in sorted(copies, key=lambda each: each.places[0]):
+        for source in progress.counting(sorted(copies, key=lambda each: each.places[0])):
             reader.stage(folder, source.places, source.name)
             writer.add(source)
         writer.finish()

@@ -43,8 +43,7 @@ def decide_splits(
     everyone, present = [*sources, *history.removed], range(len(sources))
 
     # 1. Copies, and clips that were cut from one video, are linked.
-    copies = {*near_duplicates([s.marks for s in everyone], parse_marks), *_equal([s.digest for s in everyone])}
-    links = sorted(copies | _equal([s.origin for s in everyone]))
+    copies, links = links_between(everyone)
 
     # 2. The user's rules come first. Without any, everything starts in train.
     parts = [split_in_time(s.frames, rules[s.name] if rules else {"train": 1.0}) for s in sources]
@@ -82,6 +81,12 @@ def decide_splits(
         notes=_notes(records, cut_in_time, took_val_from_train=bool(rules and pool)),
         linked_to=components(len(everyone), links),
     )
+
+
+def links_between(sources: Sequence[StoredSource]) -> tuple[set[Link], list[Link]]:
+    """The pairs of copies; and those together with the pairs that were cut from one video."""
+    copies = {*near_duplicates([s.marks for s in sources], parse_marks), *_equal([s.digest for s in sources])}
+    return copies, sorted(copies | _equal([s.origin for s in sources]))
 
 
 def history_of(
