@@ -92,6 +92,8 @@ def _follow(job: TrainingJob, workers: WorkerRange, run: Run) -> int:
     with stop_requests() as stop_wanted, Progress("step", request.config.steps) as progress:
         for event in run_on_workers(job, workers, stop_wanted, on_start=on_start):
             run.add(event)
+            if event.files:
+                log.info("step %d logged to MLflow: %s", event.step, ", ".join(event.files))
             if event.warning:
                 log.warning(event.warning)
             if first is None:
