@@ -134,6 +134,8 @@ def test_a_video_that_is_split_in_time_shuts_out_its_whole_copy(tmp_path):
     new = select([whole.url, alone.url], tmp_path / "new", EVERYTHING)
     assert splits_of(new) == {"a": "train+val+test", "c": "val"}
     assert new.sources[0].parts == alone.sources[0].parts
+    again = select([new.url, alone.url], tmp_path / "again", EVERYTHING)
+    assert again.sources == new.sources and not again.manifest.rejected
 
 
 def test_two_versions_of_one_dataset_can_be_merged(tmp_path):

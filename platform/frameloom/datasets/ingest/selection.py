@@ -179,10 +179,14 @@ def _without_leaks(chosen: Sequence[_Chosen]) -> tuple[list[list[_Chosen]], list
         splits = {split for each in group if each.dataset is leader.dataset for split in each.record.splits}
         kept: dict[tuple[str, str], _Chosen] = {}
         for each in sorted(group, key=lambda each: each.dataset is not leader.dataset):
-            if each.dataset is not leader.dataset and len(splits.union(each.record.splits)) > 1:
-                left_out.append(Rejection(each.record.source, f"{each} would leak, as it repeats {leader}"))
-            elif (same := kept.setdefault(each.stored.key, each)) is not each and same.record.size != each.record.size:
-                left_out.append(Rejection(each.record.source, f"{each} is the same file as {same}, at another size"))
+            name, same = each.record.source, kept.get(each.stored.key)
+            if same and same.record.splits == each.record.splits:
+                if same.record.size != each.record.size:
+                    left_out.append(Rejection(name, f"{each} is the same file as {same}, at another size"))
+            elif each.dataset is leader.dataset or len(splits.union(each.record.splits)) == 1:
+                kept[each.stored.key] = each
+            else:
+                left_out.append(Rejection(name, f"{each} would leak, as it repeats {leader}"))
         groups.append(list(kept.values()))
     return groups, left_out
 
