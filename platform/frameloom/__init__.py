@@ -42,7 +42,7 @@ def load_model(uri: _Uri, family: Literal["videoae4d"]) -> "VideoAutoencoder4D":
 @overload
 def load_model(uri: _Uri, family: str | None = None) -> Any: ...
 def load_model(uri: _Uri, family: str | None = None) -> Any:
-    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion` or a folder. On a GPU, if there is one.
+    """`models:/NAME/3`, `models:/NAME/latest`, `models:/NAME@champion`, a folder or a URL. On a GPU, if there is one.
 
     With `family`, a model of another one is refused, and a type checker knows the result's methods.
     """

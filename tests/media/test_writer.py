@@ -144,5 +144,3 @@ def test_outputs_that_would_destroy_something_are_refused(tmp_path, monkeypatch)
     ]:
         with pytest.raises(UserError, match=message):
             check_output(f"{tmp_path}/{out}", [tmp_path / source])
-    with pytest.raises(UserError, match="local path"):
-        check_output("s3://bucket/a.mp4")

@@ -57,7 +57,7 @@ def evaluate(
     """Score models on held-out clips, with 95% intervals, beside trivial baselines.
 
     Args:
-        *models: models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder.
+        *models: models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder or URL.
         data: The dataset: a path or URL, with @VERSION for an earlier version.
         split: The part of the dataset to score on.
         clips: Clips to score in each protocol, at most. By default the model decides.
@@ -65,8 +65,8 @@ def evaluate(
         no_lpips: Leave LPIPS out. It is slow on a CPU, and downloads VGG-16 (553 MB) unless FRAMELOOM_VGG has it.
         workers: Score as a Ray Data job, on this many CPUs or GPUs. With RAY_ADDRESS set, as in a Ray job, on all by
             default.
-        html: A file for the report, which also goes to each registered model's MLflow run.
-        picture: A .png or .gif file for some of the first model's results, beside the truth.
+        html: A file or URL for the report, which also goes to each registered model's MLflow run.
+        picture: A .png or .gif file or URL for some of the first model's results, beside the truth.
     """
     from ..media.outputs import check_file
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, arg
@@ -16,7 +15,7 @@ from .common import Json, Model, emit, parse, record
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
 
-OUTPUT = arg(aliases=["-o"], metavar="OUT", help="Ends in .mp4, .mkv, .gif, .npy, or / for PNG frames.")
+OUTPUT = arg(aliases=["-o"], metavar="OUT", help="A path or URL. Ends in .mp4, .mkv, .gif, .npy, or / for PNG frames.")
 TRAJECTORY = arg(metavar="FILE", help="Write the camera's path to this .txt file in KITTI format, and a plot as .png.")
 
 
@@ -30,7 +29,7 @@ def main(kind: type[Task], argv: list[str]) -> None:
     uri, output, trajectory = values["model"], values["output"], values.get("trajectory")
     files = {one.name: given if one.many else [given] for one in kind.inputs if (given := values[one.name])}
     _check_outputs(output, trajectory, [uri, *(path for paths in files.values() for path in paths)])
-    from ..inference.files import apply
+    from ..inference.files import apply, fetched
     from ..models.folder import read_config
     from ..runs.loading import load_folder, locate
 
@@ -42,7 +41,8 @@ def main(kind: type[Task], argv: list[str]) -> None:
         prepare_torch()
         return load_folder(folder)
 
-    facts = apply(task, config, load, files, output, encoding, trajectory)
+    with fetched(files) as paths:
+        facts = apply(task, config, load, paths, output, encoding, trajectory)
     emit(facts, _text(dict(facts)), as_json=values["json"])
 
 
@@ -76,7 +76,7 @@ def _arguments(kind: type[Task], for_help: bool) -> type:
 
 
 def _check_outputs(output: str | None, trajectory: str | None, inputs: list[str]) -> None:
-    from ..media.outputs import check_file, check_output
+    from ..media.outputs import check_file, check_output, plot_of
 
     if output is None and not trajectory:
         raise UserError("Give -o OUT, or --trajectory FILE.txt, or both.")
@@ -84,7 +84,7 @@ def _check_outputs(output: str | None, trajectory: str | None, inputs: list[str]
         check_output(output, inputs)
     if trajectory:
         check_file(trajectory, (".txt", ".kitti"), inputs)
-        check_file(str(Path(trajectory).with_suffix(".png")), (".png",), inputs)
+        check_file(plot_of(trajectory), (".png",), inputs)
 
 
 def _text(facts: dict[str, Any]) -> str:

@@ -18,7 +18,9 @@ T = TypeVar("T")
 MOST_LISTED = 20
 FLAG = r"--\w[\w.-]*\w"
 REPEATABLE = ("--search", "--match", "--label", "--caption")
-MODEL_HELP = "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME[@best], builtin:NAME or a folder."
+MODEL_HELP = (
+    "models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME[@best], builtin:NAME, a folder or a URL."
+)
 Model = Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL", help=MODEL_HELP)]
 Json = Annotated[bool, tyro.conf.arg(help="Print the result as JSON.")]
 

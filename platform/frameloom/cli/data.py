@@ -1,7 +1,6 @@
 """`frameloom data`, and its commands `show`, `verify` and `select`"""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, UseAppendAction, arg
@@ -30,8 +29,8 @@ class ShowArguments:
 
     dataset: Positional[str]
     """A path or URL, with @VERSION for an earlier version."""
-    sheet: Path | None = None
-    """Where to write the contact sheet, a .png file. Under FRAMELOOM_HOME if not given."""
+    sheet: str | None = None
+    """Where to write the contact sheet, a .png file or URL. Under FRAMELOOM_HOME if not given."""
     json: bool = False
     """Print the result as JSON, with every source."""
 
@@ -133,12 +132,13 @@ def _show(argv: list[str]) -> None:
     from ..datasets.dataset import open_dataset
     from ..datasets.manifest import versions
     from ..datasets.sheet import contact_sheet
-    from ..media.outputs import staged
+    from ..media.outputs import check_file, staged
+    from ..storage.files import absolute_url
 
-    if arguments.sheet and (arguments.sheet.suffix.lower() != ".png" or arguments.sheet.is_dir()):
-        raise UserError(f"The contact sheet is a .png file, which {arguments.sheet} is not.")
+    if arguments.sheet:
+        check_file(arguments.sheet, (".png",))
     dataset = open_dataset(arguments.dataset)
-    sheet = (arguments.sheet or home() / "sheets" / f"{dataset.version}.png").expanduser().absolute()
+    sheet = absolute_url(arguments.sheet or home() / "sheets" / f"{dataset.version}.png")
     picture = Image.fromarray(contact_sheet(dataset))
     with staged(sheet) as partial:
         picture.save(partial, compress_level=1)
@@ -156,7 +156,7 @@ def _show(argv: list[str]) -> None:
         for source in dataset.sources
         for part in source.parts
     ]
-    result = vars(facts(dataset)) | {"sources": sources, "presets": suited, "versions": known, "sheet": str(sheet)}
+    result = vars(facts(dataset)) | {"sources": sources, "presets": suited, "versions": known, "sheet": sheet}
     emit(result, [*lines, f"Contact sheet: {sheet}"], as_json=arguments.json)
 
 

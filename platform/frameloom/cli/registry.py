@@ -10,7 +10,7 @@ import tyro
 
 from ..api.call import prepare_torch
 from ..errors import RunError, UserError
-from ..storage.files import is_local
+from ..storage.files import absolute_url, is_local, list_folder
 from .common import Json, Model, emit, listed, parse, table
 
 
@@ -146,7 +146,7 @@ class ExportArguments:
 
     model: Model
     folder: tyro.conf.Positional[str | None] = None
-    """A new or empty folder."""
+    """A new or empty folder: a path or URL."""
     output: Annotated[str | None, tyro.conf.arg(aliases=["-o"])] = None
     """The same, as a flag."""
     json: Json = False
@@ -155,10 +155,10 @@ class ExportArguments:
 def export(argv: list[str]) -> None:
     arguments = parse(ExportArguments, argv, "export")
     given = list(filter(None, (arguments.folder, arguments.output)))
-    if len(given) != 1 or not is_local(given[0]):
-        raise UserError("Name one local folder to write, as in `frameloom export MODEL FOLDER`.")
-    target = os.path.expanduser(given[0])
-    if re.search(r"\w\.(?!v\d)[a-z][a-z0-9]*$", target, re.IGNORECASE):
+    if len(given) != 1:
+        raise UserError("Name one folder to write, as in `frameloom export MODEL FOLDER`.")
+    target = os.path.expanduser(given[0]) if is_local(given[0]) else absolute_url(given[0])
+    if re.search(r"\w\.(?!v\d)[a-z][a-z0-9]*$", given[0], re.IGNORECASE):
         raise UserError(
             f"{target} is named like a file, but a model is exported only as a folder of safetensors and JSON. "
             "Leave the ending out, or add / to name a folder so."
@@ -167,7 +167,7 @@ def export(argv: list[str]) -> None:
     from ..models.folder import read_config
     from ..runs.loading import locate
 
-    if os.path.isdir(target) and os.listdir(target):
+    if not target.startswith(("http://", "https://")) and list_folder(target):
         raise UserError(f"{target} exists already. Name a new or empty folder.")
     check_place(target, FOLDER)
     uri, source = locate(arguments.model)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import tempfile
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import chain
@@ -16,8 +17,9 @@ from ..clips.retiming import exact_time
 from ..errors import UserError
 from ..media.limits import check_made, check_size
 from ..media.movie import MovieOptions
+from ..media.names import PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, is_hidden, suffix
 from ..media.original import original_of
-from ..media.outputs import MOVIES, ending_of, staged
+from ..media.outputs import MOVIES, ending_of, plot_of, staged
 from ..media.planes import Yuv
 from ..media.reader import Video, VideoFile, open_video, read_image
 from ..media.writer import write_frames
@@ -25,6 +27,8 @@ from ..models.calls import timed_frames
 from ..models.spec import TrainConfig
 from ..models.task import Input, Result, SizedTask, Task
 from ..progress import Progress
+from ..storage.files import absolute_url, is_local
+from ..storage.transfer import download
 from .options import Encoding
 
 if TYPE_CHECKING:
@@ -70,6 +74,34 @@ def apply(
             plot = write_trajectory(trajectory, cameras := result.cameras())
             facts |= {"trajectory": trajectory, "plot": plot, "cameras": len(cameras)}
     return facts
+
+
+@contextlib.contextmanager
+def fetched(urls: Mapping[str, Sequence[str]]) -> Iterator[dict[str, list[str]]]:
+    """The inputs as local paths, since readers seek and read twice. An error in the block names URLs, not copies."""
+    with tempfile.TemporaryDirectory(prefix="frameloom-inputs-") as scratch:
+        copies: dict[str, str] = {}
+
+        def local(url: str) -> str:
+            if is_local(url):
+                return os.path.expanduser(url.removeprefix("file://"))
+            if (url := absolute_url(url)) not in copies:
+                copies[url] = f"{scratch}/{len(copies)}-input{suffix(url)}"
+                download(url, Path(copies[url]), _may_be_frame)
+            return copies[url]
+
+        try:
+            yield {name: list(map(local, own)) for name, own in urls.items()}
+        except UserError as error:
+            if scratch not in (message := str(error)):
+                raise
+            for url, copy in copies.items():
+                message = message.replace(copy, url)
+            raise UserError(message) from error
+
+
+def _may_be_frame(name: str) -> bool:
+    return suffix(name) in PICTURE_SUFFIXES | UNSUPPORTED_SUFFIXES and not is_hidden(name)
 
 
 @contextlib.contextmanager
@@ -212,8 +244,7 @@ def write_trajectory(path: str, cameras: np.ndarray) -> str:
         axes.axis("equal")
     figure.colorbar(dots, label="frame")
     figure.suptitle("The camera's path, in half-widths of the first picture")
-    plot = str(Path(path).with_suffix(".png"))
-    with staged(path) as numbers, staged(plot) as picture:
+    with staged(path) as numbers, staged(plot := plot_of(path)) as picture:
         np.savetxt(numbers, cameras.reshape(-1, 12), fmt="%.9e")
         figure.savefig(picture, dpi=110)
     return plot

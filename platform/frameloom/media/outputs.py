@@ -1,16 +1,19 @@
 """Where results may go, and how they come to appear whole or not at all."""
 
+import io
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from PIL import Image
 
 from ..errors import UserError
+from ..storage.files import absolute_url, atomic_write, is_local, list_folder, read_if_there
+from ..storage.transfer import REQUESTS, upload
 
 MOVIES = (".mp4", ".mkv")
 ENDINGS = (*MOVIES, ".gif", ".npy")
@@ -23,9 +26,8 @@ _LITTER = (_STAGING, ".DS_Store")
 
 def ending_of(out: str) -> str:
     """One of `ENDINGS`, or `FOLDER`."""
-    if re.match(r"\w{2,}://", out):
-        raise UserError(f"The output must be a local path, not a URL: {out}")
-    ending = FOLDER if out.endswith(("/", os.sep)) else Path(out).suffix.lower()
+    _is_remote(out)
+    ending = FOLDER if out.endswith(("/", os.sep)) else PurePath(out).suffix.lower()
     if ending not in (*ENDINGS, FOLDER):
         raise UserError(f"Cannot tell a format from {out}. End it in {', '.join(ENDINGS)}, or / for PNG frames.")
     return ending
@@ -38,23 +40,65 @@ def check_output(out: str, inputs: Iterable[str | Path] = ()) -> None:
 
 def check_file(out: str, endings: Sequence[str], inputs: Iterable[str | Path] = ()) -> None:
     """The same for a result that is no clip."""
-    if re.match(r"\w{2,}://", out) or not out.lower().endswith(tuple(endings)):
-        raise UserError(f"{out} must be a local file that ends in {' or '.join(endings)}.")
+    _is_remote(out)
+    if not out.lower().endswith(tuple(endings)):
+        raise UserError(f"{out} must be a file that ends in {' or '.join(endings)}.")
     check_place(out, endings[0], inputs)
 
 
 def check_place(out: str, ending: str, inputs: Iterable[str | Path] = ()) -> None:
     """The same whatever the name. `ending` is `FOLDER` for a folder."""
+    is_remote, place = _is_remote(out), real_url(out)
+    sources = {real_url(source): source for source in inputs if source and is_local(source) != is_remote}
+    for url, source in sources.items():
+        is_frame = ending == ".png" and place.rpartition("/")[0] == url  # it would replace a frame, or become one
+        if is_frame or (is_remote and holds(place, url)):
+            raise UserError(f"The output {out} would overwrite the input {source}. Choose another.")
+    if not is_remote:
+        _check_path(out, ending, sources.values())
+    elif (names := list_folder(url := absolute_url(out))) and ending != FOLDER:  # also tries the bucket and the keys
+        raise _is_a_folder(out)
+    else:
+        _require_earlier_frames(url, names)
+
+
+def plot_of(trajectory: str) -> str:
+    return trajectory.removesuffix(PurePath(trajectory).suffix) + ".png"
+
+
+def real_url(url: str | Path) -> str:
+    """The same for every spelling of one place."""
+    url = absolute_url(url)
+    return os.path.realpath(url) if is_local(url) else re.sub("^s3a:", "s3:", url)
+
+
+def holds(folder: str, url: str) -> bool:
+    """Whether `url` is `folder` or lies below it. Both are real URLs."""
+    return f"{url}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def _is_remote(out: str | Path) -> bool:
+    """Refuses a URL that holds credentials, before any message repeats it, and one that nothing can be written to."""
+    if not out or is_local(out):
+        if re.match(r"(?!file://)[\w:+]{2,}://", str(out)):
+            raise UserError("Write the output's URL with one scheme, in lower case, such as s3://.")
+        return False
+    if str(out).startswith(("http://", "https://")):
+        raise UserError(f"Cannot write to {out}: a web address can only be read. Name a path or a bucket.")
+    return True
+
+
+def _check_path(out: str, ending: str, inputs: Iterable[str | Path]) -> None:
     path = _resolve(out)
     with _writing(out):
         with suppress(FileNotFoundError, NotADirectoryError):
             path.stat()  # `exists` would take a loop of links for nothing there
-        for source in filter(os.path.exists, map(os.path.expanduser, inputs)):
+        for source in inputs:
             place = _resolve(source)
-            if path.exists() and any(path.samefile(holder) for holder in (place, *place.parents)):
+            if path.exists() and os.path.exists(place) and any(map(path.samefile, (place, *place.parents))):
                 raise UserError(f"The output {out} would overwrite the input {source}. Choose another.")
         if ending != FOLDER and path.is_dir():
-            raise UserError(f"{out} is a folder. Name a file, or end the name in / for PNG frames.")
+            raise _is_a_folder(out)
         if ending == FOLDER and path.exists():
             if not path.is_dir():
                 raise UserError(f"{out} is a file, not a folder.")
@@ -66,23 +110,24 @@ def check_place(out: str, ending: str, inputs: Iterable[str | Path] = ()) -> Non
 
 @contextmanager
 def staged(out: str | Path) -> Iterator[Path]:
-    """A path to make a file or a folder at. It becomes `out` if the block ends without an error."""
-    path = _resolve(out)
+    """A path to make a file or a folder at. It becomes `out`, a path or a URL, if the block ends without an error."""
+    name = "new" + PurePath(out).suffix
     with _writing(out):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=path.parent) as scratch:
-            partial, earlier = Path(scratch, "new" + path.suffix), Path(scratch, "earlier")
+        if _is_remote(out):
+            with tempfile.TemporaryDirectory(prefix=_STAGING) as scratch:
+                yield (partial := Path(scratch, name))
+                if partial.is_dir():
+                    _require_earlier_frames(url := absolute_url(out), list_folder(url))
+                upload(partial, absolute_url(out))
+            return
+        (path := _resolve(out)).parent.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(prefix=_STAGING, dir=path.parent) as scratch,
+            atomic_write(path, Path(scratch, name)) as partial,
+        ):
             yield partial
-            try:
-                # No rename replaces a full folder. A kill between these two leaves none there, but never a part.
-                if partial.is_dir() and path.is_dir():
-                    _check_replaceable(path)
-                    shutil.copymode(path, partial)
-                    path.rename(earlier)
-                partial.replace(path)
-            finally:
-                if earlier.exists() and not path.exists():
-                    earlier.rename(path)
+            if partial.is_dir() and path.is_dir():
+                _check_replaceable(path)
 
 
 @contextmanager
@@ -94,23 +139,34 @@ def _writing(out: str | Path) -> Iterator[None]:
 
 
 def _resolve(path: str | Path) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))
+    return Path(real_url(path))
+
+
+def _is_a_folder(out: str) -> UserError:
+    return UserError(f"{out} is a folder. Name a file, or end the name in / for PNG frames.")
 
 
 def _check_replaceable(folder: Path) -> None:
-    """It may hold nothing but the frames of an earlier result."""
-    for entry in folder.iterdir():
-        if not entry.name.startswith(_LITTER) and not _is_earlier_frame(entry):
-            raise UserError(f"{folder} holds other files, such as {entry.name}. Name a new or empty folder.")
+    _require_earlier_frames(str(folder), os.listdir(folder))
     if folder.is_mount() or folder.samefile("."):
         raise UserError(f"{folder} is the current folder or a mount point, so it cannot be replaced. Name one in it.")
 
 
-def _is_earlier_frame(path: Path) -> bool:
-    if not re.fullmatch(r"\d+\.png", path.name):
+def _require_earlier_frames(folder: str, names: Iterable[str]) -> None:
+    """A folder that is to be replaced may hold nothing but the frames of an earlier result."""
+    names = [name for name in names if not name.startswith(_LITTER)]
+    with ThreadPoolExecutor(REQUESTS) as pool:
+        for name, is_ours in zip(names, pool.map(lambda name: _is_earlier_frame(folder, name), names), strict=True):
+            if not is_ours:
+                pool.shutdown(cancel_futures=True)
+                raise UserError(f"{folder} holds other files, such as {name}. Name a new or empty folder.")
+
+
+def _is_earlier_frame(folder: str, name: str) -> bool:
+    if not re.fullmatch(r"\d+\.png", name):
         return False
     try:
-        with Image.open(path) as image:
+        with Image.open(io.BytesIO(read_if_there(f"{folder}/{name}", 256) or b""), formats=["PNG"]) as image:
             return image.info.get("Software") == SOFTWARE
     except OSError:
         return False

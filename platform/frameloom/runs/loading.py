@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import NoSuchModel, UserError
 from ..models.folder import CONFIG, WEIGHTS, read_config
-from ..storage.files import read_if_there
+from ..storage.files import absolute_url, is_local, read_if_there
+from ..storage.transfer import require_finished
 
 if TYPE_CHECKING:
     from ..models.contract import VideoModel
@@ -21,7 +22,7 @@ _scratch: list[Path] = []
 
 class Located(NamedTuple):
     uri: str
-    """With the version's number for `latest` or an alias; `run:NAME@STEP`; `builtin:NAME`; or an absolute path."""
+    """With the version's number for `latest` or an alias; `run:NAME@STEP`; `builtin:NAME`; a full path or URL."""
     folder: Path
 
 
@@ -42,11 +43,28 @@ def locate(uri: str, storage: str | None = None) -> Located:
         if uri not in shipped:
             raise NoSuchModel(f"{uri} is no model. Frameloom comes with {', '.join(sorted(shipped))}.")
         return Located(uri, shipped[uri])
-    if not (folder := Path(uri).expanduser().absolute()).is_dir():
+    if uri and not is_local(uri):
+        return Located(url := absolute_url(uri), _downloaded(url))
+    if not (folder := Path(uri.removeprefix("file://")).expanduser().absolute()).is_dir():
         raise NoSuchModel(
             f"{uri} is no model. Give models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS, run:NAME or a folder."
         )
     return Located(str(folder), folder)
+
+
+def _downloaded(url: str) -> Path:
+    """By name, since a web server lists no folders."""
+    from ..evaluation.lineage import LINEAGE, SOURCES
+    from ..tracking.card import CARD
+
+    require_finished(url)
+    folder = scratch_folder()
+    for name in (CONFIG, WEIGHTS, LINEAGE, SOURCES, CARD):
+        if (data := read_if_there(f"{url}/{name}")) is not None:
+            (folder / name).write_bytes(data)
+        elif name in (CONFIG, WEIGHTS):
+            raise NoSuchModel(f"{url} is no model: it holds no {name}. `frameloom export MODEL URL` writes one.")
+    return folder
 
 
 def scratch_folder() -> Path:

@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -156,24 +157,37 @@ def write_new(fs: AbstractFileSystem, path: str, data: bytes) -> None:
             raise
 
 
-def write_whole(fs: AbstractFileSystem, path: str, data: bytes) -> None:
-    """Readers see the old contents or the new, never a part."""
-    if not isinstance(fs, LocalFileSystem):
+def write_whole(fs: AbstractFileSystem, path: str, data: bytes | Path) -> None:
+    """The bytes, or those of a local file. Readers see the old contents or the new, never a part."""
+    if isinstance(fs, LocalFileSystem):
+        with atomic_write(Path(path)) as partial:
+            partial.write_bytes(data) if isinstance(data, bytes) else shutil.copyfile(data, partial)
+    elif isinstance(data, bytes):
         fs.pipe_file(path, data)  # an object appears when its upload ends
-        return
-    with atomic_write(Path(path)) as partial:
-        partial.write_bytes(data)
+    else:
+        fs.put_file(str(data), path)
 
 
 @contextlib.contextmanager
 def atomic_write(target: Path, partial: Path | None = None) -> Iterator[Path]:
-    """A path to make a file at, by default beside `target`. The file becomes `target` if the block ends well."""
+    """A path to make a file or a folder at, by default beside `target`. It becomes `target` if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = partial or target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
+        if partial.is_file():
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+        _swap(target, partial) if partial.is_dir() and target.is_dir() else partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+
+
+def _swap(folder: Path, new: Path) -> None:
+    """No rename replaces a full folder. A kill between these two leaves none there, but never a part."""
+    shutil.copymode(folder, new)
+    folder.rename(earlier := new.with_name(f"{new.name}-earlier"))
+    try:
+        new.replace(folder)
+    finally:
+        shutil.rmtree(earlier) if folder.exists() else earlier.rename(folder)

@@ -59,7 +59,7 @@ class Lease:
         """A new URL for temporary files. The next holder removes them before it does anything else."""
         return f"{_file(self.url, self.number)}-{uuid.uuid4().hex}"
 
-    def write(self, url: str, data: bytes) -> None:
+    def write(self, url: str, data: bytes | Path) -> None:
         """Whole, and only while this is the lease.
 
         The data is staged before the check and moved into place after it. A process that freezes in between finds
