@@ -15,6 +15,7 @@ from PIL import Image
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video
 from frameloom.media.writer import check_output, write_clip, write_image
+from support.footage import scene
 
 OUTPUTS = ["clip.mp4", "clip.gif", "clip.npy", "clip/"]
 
@@ -78,6 +79,7 @@ KILLED = """
 import itertools, os, signal, sys
 import numpy as np
 from frameloom.media.writer import write_clip
+from support.footage import scene
 
 left = itertools.count(int(sys.argv[2]), -1)
 sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove") and not next(left) and signal.raise_signal(9))
@@ -144,3 +146,13 @@ def test_outputs_that_would_destroy_something_are_refused(tmp_path, monkeypatch)
     ]:
         with pytest.raises(UserError, match=message):
             check_output(f"{tmp_path}/{out}", [tmp_path / source])
+
+
+def test_the_same_frames_give_the_same_file(tmp_path):
+    """x264's own AVX-512 code does not, once memory has been used before."""
+    clip, files = scene(1, 10, 96), set()
+    for number in range(12):
+        np.full(50_000 * number, number, np.uint8).tobytes()
+        write_clip(f"{tmp_path}/out.mp4", clip, 25)
+        files.add((tmp_path / "out.mp4").read_bytes())
+    assert len(files) == 1

@@ -16,6 +16,8 @@ from .tracks import Tracks
 CONTAINERS = {".mp4": ("mp4", {"movflags": "+faststart"}), ".mkv": ("matroska", {})}
 CRF = 17
 PRESET = "veryfast"
+REPEATABLE = {"x264-params": "cpu-independent=1"}
+"""Without it, on a CPU with AVX-512, the same frames give a slightly different file from one time to the next."""
 MIN_TICKS_PER_SECOND = 10_000
 
 
@@ -38,7 +40,7 @@ def open_movie(
     quality = {"crf": str(options.crf)} if options.crf else {"qp": "0"}  # at 10 bits, CRF 0 is not lossless
     kind, settings = CONTAINERS[ending]
     with av.open(str(path), "w", format=kind, container_options=settings) as container:
-        stream = container.add_stream("libx264", rate, options={"preset": PRESET, **quality})
+        stream = container.add_stream("libx264", rate, options={"preset": PRESET, **REPEATABLE, **quality})
         codec = stream.codec_context
         codec.time_base = stream.time_base = tick
         if not options.b_frames:
