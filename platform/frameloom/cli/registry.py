@@ -163,11 +163,12 @@ def export(argv: list[str]) -> None:
             f"{target} is named like a file, but a model is exported only as a folder of safetensors and JSON. "
             "Leave the ending out, or add / to name a folder so."
         )
-    from ..media.outputs import FOLDER, check_place, staged
+    from ..media.outputs import FOLDER, check_place, check_writable, staged
     from ..models.folder import read_config
     from ..runs.loading import locate
 
-    if not target.startswith(("http://", "https://")) and list_folder(target):
+    check_writable(target)
+    if list_folder(target):
         raise UserError(f"{target} exists already. Name a new or empty folder.")
     check_place(target, FOLDER)
     uri, source = locate(arguments.model)

@@ -26,7 +26,7 @@ _LITTER = (_STAGING, ".DS_Store")
 
 def ending_of(out: str) -> str:
     """One of `ENDINGS`, or `FOLDER`."""
-    _is_remote(out)
+    check_writable(out)
     ending = FOLDER if out.endswith(("/", os.sep)) else PurePath(out).suffix.lower()
     if ending not in (*ENDINGS, FOLDER):
         raise UserError(f"Cannot tell a format from {out}. End it in {', '.join(ENDINGS)}, or / for PNG frames.")
@@ -40,7 +40,7 @@ def check_output(out: str, inputs: Iterable[str | Path] = ()) -> None:
 
 def check_file(out: str, endings: Sequence[str], inputs: Iterable[str | Path] = ()) -> None:
     """The same for a result that is no clip."""
-    _is_remote(out)
+    check_writable(out)
     if not out.lower().endswith(tuple(endings)):
         raise UserError(f"{out} must be a file that ends in {' or '.join(endings)}.")
     check_place(out, endings[0], inputs)
@@ -48,7 +48,8 @@ def check_file(out: str, endings: Sequence[str], inputs: Iterable[str | Path] = 
 
 def check_place(out: str, ending: str, inputs: Iterable[str | Path] = ()) -> None:
     """The same whatever the name. `ending` is `FOLDER` for a folder."""
-    is_remote, place = _is_remote(out), real_url(out)
+    check_writable(out)
+    is_remote, place = not is_local(out), real_url(out)
     sources = {real_url(source): source for source in inputs if source and is_local(source) != is_remote}
     for url, source in sources.items():
         is_frame = ending == ".png" and place.rpartition("/")[0] == url  # it would replace a frame, or become one
@@ -77,15 +78,12 @@ def holds(folder: str, url: str) -> bool:
     return f"{url}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _is_remote(out: str | Path) -> bool:
+def check_writable(out: str) -> None:
     """Refuses a URL that holds credentials, before any message repeats it, and one that nothing can be written to."""
-    if not out or is_local(out):
-        if re.match(r"(?!file://)[\w:+]{2,}://", str(out)):
-            raise UserError("Write the output's URL with one scheme, in lower case, such as s3://.")
-        return False
-    if str(out).startswith(("http://", "https://")):
-        raise UserError(f"Cannot write to {out}: a web address can only be read. Name a path or a bucket.")
-    return True
+    if (url := absolute_url(out)).startswith(("http://", "https://")):
+        raise UserError(f"Cannot write to {url}: a web address can only be read. Name a path or a bucket.")
+    if is_local(url) and re.match(r"(?!file://)[\w:+]{2,}://", out):
+        raise UserError("Write the output's URL with one scheme, in lower case, such as s3://.")
 
 
 def _check_path(out: str, ending: str, inputs: Iterable[str | Path]) -> None:
@@ -113,7 +111,7 @@ def staged(out: str | Path) -> Iterator[Path]:
     """A path to make a file or a folder at. It becomes `out`, a path or a URL, if the block ends without an error."""
     name = "new" + PurePath(out).suffix
     with _writing(out):
-        if _is_remote(out):
+        if not is_local(out):
             with tempfile.TemporaryDirectory(prefix=_STAGING) as scratch:
                 yield (partial := Path(scratch, name))
                 if partial.is_dir():

@@ -55,9 +55,9 @@ class Lease:
         if not own.startswith(self.token.encode()) or _newest(self.url) != self.number:
             raise LeaseLost(f"Another command took over {self.url} while this one was silent, so this one stops.")
 
-    def scratch(self) -> str:
-        """A new URL for temporary files. The next holder removes them before it does anything else."""
-        return f"{_file(self.url, self.number)}-{uuid.uuid4().hex}"
+    def scratch(self, name: str = "") -> str:
+        """A URL for temporary files, new unless named. The next holder removes them before anything else."""
+        return f"{_file(self.url, self.number)}-{name or uuid.uuid4().hex}"
 
     def write(self, url: str, data: bytes | Path) -> None:
         """Whole, and only while this is the lease.
