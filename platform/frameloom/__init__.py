@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from .api.batch import BatchResult, batch
 from .api.evaluate import EvaluateResult, evaluate
 from .api.importing import ImportResult, import_model
 from .api.settings import DryRun
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Diverged", "DryRun", "EvaluateResult", "ImportResult", "NoSuchModel", "RunError", "ShardResult", "Stopped",
-    "SweepResult", "TrainResult", "UserError", "evaluate", "import_model", "load_model", "open_dataset", "shard",
-    "sweep", "train",
+    "BatchResult", "Diverged", "DryRun", "EvaluateResult", "ImportResult", "NoSuchModel", "RunError", "ShardResult",
+    "Stopped", "SweepResult", "TrainResult", "UserError", "batch", "evaluate", "import_model", "load_model",
+    "open_dataset", "shard", "sweep", "train",
 ]  # fmt: skip
 _Uri = str | os.PathLike[str]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import Positional, arg
@@ -9,7 +10,7 @@ from tyro.conf import Positional, arg
 from ..api.call import prepare_torch
 from ..errors import UserError
 from ..inference.options import chosen, offered
-from ..models.task import Task
+from ..models.task import Input, Task
 from .common import Json, Model, emit, parse, record
 
 if TYPE_CHECKING:
@@ -58,21 +59,28 @@ def _arguments(kind: type[Task], for_help: bool) -> type:
     """tyro cannot parse an optional word before a required one. So both are optional, and a lone word is the input."""
     fields: list[tuple[Any, ...]] = [("model", Model, kind.default_model) if kind.default_model else ("model", Model)]
     for number, one in enumerate(kind.inputs):
-        is_optional = one.optional or bool(kind.default_model and not number and not for_help)
-        path: Any = tuple[str, ...] if one.many else str | None if is_optional else str
-        about = arg(help=one.help, metavar="IN" if one.name == "input" else "FILE" if one.flag else one.name.upper())
-        default = [() if one.many else None] * is_optional
-        fields.append((one.name, Annotated[path, about] if one.flag else Annotated[path, about, Positional], *default))
+        fields.append(input_field(one, is_optional=bool(kind.default_model and not number and not for_help)))
     if kind.has_cameras:
         fields += [("output", Annotated[str | None, OUTPUT], None)]
         fields += [("trajectory", Annotated[str | None, TRAJECTORY], None)]
     else:
         fields += [("output", Annotated[str, OUTPUT])]
+    return record(kind.__doc__, [*fields, *option_fields(kind), ("json", Json, False)])
+
+
+def input_field(one: Input, *, is_optional: bool = False) -> tuple[Any, ...]:
+    is_optional |= one.optional
+    path: Any = tuple[str, ...] if one.many else str | None if is_optional else str
+    about = arg(help=one.help, metavar="IN" if one.name == "input" else "FILE" if one.flag else one.name.upper())
+    default = [() if one.many else None] * is_optional
+    return one.name, Annotated[path, about] if one.flag else Annotated[path, about, Positional], *default
+
+
+def option_fields(kind: type[Task]) -> Iterator[tuple[Any, ...]]:
     for option in offered(kind):
         name, *aliases = option.names
         about = arg(help=option.help, aliases=[f"--{alias}" for alias in aliases] or None)
-        fields.append((name, Annotated[option.annotation(tuple), about], option.plain_default))
-    return record(kind.__doc__, [*fields, ("json", Json, False)])
+        yield name, Annotated[option.annotation(tuple), about], option.plain_default
 
 
 def _check_outputs(output: str | None, trajectory: str | None, inputs: list[str]) -> None:

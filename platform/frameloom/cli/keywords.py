@@ -32,7 +32,7 @@ def summary_of(function: Function) -> str:
 def flags_of(function: Function, *like: Function, **kinds: Any) -> list[tuple[Any, ...]]:
     """Fields for `record`. The functions `like` explain what this one does not, and `kinds` replace its types."""
     parameters = inspect.signature(function).parameters
-    helps = {name: text for one in (*like, function) for name, text in _helps(one).items()}
+    helps = {name: text for one in (*like, function) for name, text in helps_of(one).items()}
 
     def as_flag(found: re.Match[str]) -> str:
         return "--" + found[1].replace("_", "-") if found[1] in parameters else found[0]
@@ -53,6 +53,6 @@ def flags_of(function: Function, *like: Function, **kinds: Any) -> list[tuple[An
     return [*fields, ("json", Json, False)]
 
 
-def _helps(function: Function) -> dict[str, str]:
+def helps_of(function: Function) -> dict[str, str]:
     entries = re.findall(r"^ {4}\**(\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(function) or "", re.MULTILINE)
     return {name: " ".join(text.split()) for name, text in entries}

@@ -20,6 +20,7 @@ COMMANDS = {
     "register": "Register a run's best or newest checkpoint as a model",
     "promote": "Make a version the champion, unless the champion is better",
     "export": "Write a model as a folder that loads without MLflow",
+    "batch": "Apply a model to every video of a folder or bucket",
     "serve": "Answer HTTP requests with a model: files in, video out",
     "doctor": "Check every node's versions, GPUs, storage and MLflow",
     "bench": "Measure how many CPU cores a trainer needs to keep it fed",

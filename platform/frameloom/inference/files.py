@@ -116,6 +116,17 @@ def open_inputs(
         yield [_read(one, files.get(one.name, ()), stack, as_yuv, watcher) for one in task.inputs_for(config)]
 
 
+def check_inputs(task: Task, config: TrainConfig, files: Mapping[str, Sequence[str]], last: str) -> None:
+    """Opens all that will go with one more file for the input `last`."""
+    with contextlib.ExitStack() as stack:
+        for one in task.inputs_for(config):
+            paths = files.get(one.name, ())
+            if one.name == last and not one.many and paths:
+                raise UserError(f"Give one file as {one.name}, not {len(paths) + 1}.")
+            if paths or one.name != last:
+                _read(one, paths, stack, False, Watcher())
+
+
 class FileFootage(Footage):
     """Each pass reads the file anew. With `as_yuv`, frames keep the planes and the colours that the file has."""
 
