@@ -19,7 +19,8 @@ import numpy as np
 from fastapi.testclient import TestClient
 
 import frameloom
-from frameloom.inference.server import Limits, make_app
+from frameloom.inference.allowance import LimitFlags
+from frameloom.inference.server import make_app
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip, write_image
 from frameloom.models.calls import signature_inputs
@@ -92,7 +93,7 @@ def main() -> None:
             uri, (words, files, fields, inputs, params) = given[family], cases(frames)[family]
             model, pyfunc = frameloom.load_model(uri), mlflow.pyfunc.load_model(resolve(uri).source)
             client, command = (
-                TestClient(make_app(uri, [model], Limits(2**30, 10**4, 10**7, 0), os.cpu_count())),
+                TestClient(make_app(uri, [model], LimitFlags().limits(), os.cpu_count()), "http://localhost"),
                 model.config.task.command,
             )
             for warmed in (model, pyfunc):

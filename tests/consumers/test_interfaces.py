@@ -13,7 +13,9 @@ from fastapi.testclient import TestClient
 import frameloom
 from frameloom.cli import apply
 from frameloom.errors import UserError
-from frameloom.inference.server import Limits, form_of, make_app
+from frameloom.inference.allowance import Limits
+from frameloom.inference.form import form_of
+from frameloom.inference.server import make_app
 from frameloom.media import limits
 from frameloom.media.reader import open_video
 from frameloom.media.writer import write_clip, write_image
@@ -89,7 +91,7 @@ def test_every_interface_gives_the_same_pixels(video, cli, monkeypatch, words, m
     [predicted] = pyfunc(name).predict({key: video[own] for key, own in rows.items()}, params).values()
     np.testing.assert_array_equal(predicted[0] if name == "p2p" else predicted, written)
     monkeypatch.setattr(limits, "caps", None)  # so that they are lifted afterwards
-    server = TestClient(make_app(name, [model], Limits(2**20, 40, 2**20, 2)))
+    server = TestClient(make_app(name, [model], Limits(2**20, 40, 2**20, 2)), "http://localhost")
     answer = server.post(f"/{task.command}", **as_request(task, rest))
     assert answer.status_code == 200, answer.text
     np.testing.assert_array_equal(np.load(io.BytesIO(answer.content)), written)

@@ -25,6 +25,11 @@ class Located(NamedTuple):
     """With the version's number for `latest` or an alias; `run:NAME@STEP`; `builtin:NAME`; a full path or URL."""
     folder: Path
 
+    @property
+    def name(self) -> str:
+        """For people on other machines, who are not told this one's paths."""
+        return self.folder.name if Path(self.uri).is_absolute() else self.uri
+
 
 def locate(uri: str, storage: str | None = None) -> Located:
     """`storage` is where `run:NAME` is looked for, if not in the usual place."""
