@@ -47,7 +47,9 @@ def awkward_files(shelf):
 @pytest.fixture
 def app(monkeypatch):
     monkeypatch.setattr(limits, "caps", None)  # so that they are lifted afterwards
-    return lambda name, allowed=TIGHT, **more: make_app(name, [frameloom.load_model(f"models:/{name}/1")], allowed, **more)
+    return lambda name, allowed=TIGHT, **more: make_app(
+        name, [frameloom.load_model(f"models:/{name}/1")], allowed, **more
+    )
 
 
 @pytest.fixture
@@ -114,11 +116,14 @@ def test_a_long_video_is_welcome_if_only_its_start_is_read(client):
     assert post(client("monkeynet"), "/animate", "still=a64.png driver=long.mp4", frames=2).status_code == 200
 
 
-@pytest.mark.parametrize("form", ["npy", "mp4"])
-def test_a_result_may_not_fill_the_disk(client, form):
-    server = client("p2p", replace(ROOMY, result_bytes=2**16))
-    answer = post(server, "/generate", "points=a64.png points=b64.png", format=form, crf=0, size=384, frames=90_000)
+@pytest.mark.parametrize(("form", "most_frames"), [("npy", 0), ("mp4", 110)])
+def test_a_result_is_stopped_before_it_fills_the_disk(client, monkeypatch, form, most_frames):
+    write_clip("noise.mp4", np.random.default_rng(0).integers(256, size=(120, 128, 128, 3), dtype=np.uint8), 25)
+    server, jobs = client("bmbc", replace(ROOMY, result_bytes=2**16)), []
+    monkeypatch.setattr("frameloom.inference.server.Job", lambda *given: jobs.append(Job(*given)) or jobs[-1])
+    answer = post(server, "/interpolate", "input=noise.mp4", format=form, crf=0, factor=1)
     assert (answer.status_code, "result would be larger" in answer.text) == (413, True)
+    assert jobs[0].done <= most_frames
 
 
 def test_a_phone_photo_and_a_minute_of_1080p_fit_the_defaults():

@@ -110,7 +110,7 @@ def test_a_visitor_with_only_a_keyboard_gets_in_orders_pictures_and_mends_mistak
         page.locator("#run").press("Enter")
         expect(page.locator("#result-title")).to_be_focused()
         expect(page.locator("figcaption")).to_contain_text(["Start: a32.png", "End: b64.png", "Result: 10 frames"])
-        expect(page.locator("#player")).to_have_js_property("videoWidth", 64)
+        expect(page.locator("#player")).to_have_js_property("videoWidth", 32)  # that of the first
         expect(page.locator("#player")).to_have_js_property("muted", False)
         assert page.url == f"{url}/"
 
