@@ -195,8 +195,7 @@ def test_work_reports_progress_waits_its_turn_and_stops_when_the_client_leaves(a
         last, data = line_where(second, lambda line: "status" in line), second.raw.read()
         assert (last["result"]["frames"], last["bytes"], last["source"]["field"]) == (10, len(data), "input")
 
-        request = requests.Request("POST", endpoint, files=uploads("input=endless.mp4"), data=ENDLESS)
-        with sent(request):  # a client that asks for no progress
+        with sent(endpoint, "input=endless.mp4", **ENDLESS):  # a client that asks for no progress
             wait_for_metric(url, "frameloom_jobs", 1, state="working")
         assert post(requests, endpoint, "input=clip.mp4", format="npy").content == data
         wait_for_metric(url, "frameloom_requests_total", 2, status="499")
@@ -205,9 +204,9 @@ def test_work_reports_progress_waits_its_turn_and_stops_when_the_client_leaves(a
         wait_until(tmp_path.rmdir)  # which it can only when every request's files are gone
 
 
-def sent(request):
+def sent(url, files, **fields):
     """A connection that has sent the request, and reads nothing."""
-    ready = request.prepare()
+    ready = requests.Request("POST", url, files=uploads(files), data=fields).prepare()
     connection = socket.create_connection(("127.0.0.1", int(re.search(r":(\d+)/", ready.url)[1])))
     headers = "".join(f"{name}: {value}\r\n" for name, value in ready.headers.items())
     connection.sendall(f"POST {ready.path_url} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode() + ready.body)
@@ -218,10 +217,9 @@ def test_an_answer_waits_on_disk_and_a_client_that_does_not_read_loses_its_place
     write_clip("flat.mp4", np.zeros((25, 720, 1280, 3), np.uint8), 25)  # 69 MB, more than a socket holds
     monkeypatch.setattr(gate, "SILENT_SECONDS", 2)
     fields = {"factor": 1, "format": "npy", "keep_repeats": True}
-    with live(app("bmbc", ROOMY)) as url:
-        with sent(requests.Request("POST", f"{url}/interpolate", files=uploads("input=flat.mp4"), data=fields)) as idle:
-            wait_for_metric(url, "frameloom_requests_total", 1, status="499")
-            assert 0 < len(idle.makefile("rb").read()) < 35e6  # all that the server had taken from the disk
+    with live(app("bmbc", ROOMY)) as url, sent(f"{url}/interpolate", "input=flat.mp4", **fields) as idle:
+        wait_for_metric(url, "frameloom_requests_total", 1, status="499")
+        assert 0 < len(idle.makefile("rb").read()) < 35e6  # all that the server had taken from the disk
 
 
 def test_it_answers_in_matroska_and_counts_repeats(client):

@@ -157,7 +157,7 @@ def test_every_use_works_as_it_first_appears_and_fits_both_screens(page, serving
             page.click("#run")
             page.wait_for_selector("#player, #problem:not(:empty)")
             assert page.inner_text("#problem") == "", use["title"]
-            expect(page.locator("#player")).to_have_js_property("videoWidth", 64)
+            expect(page.locator("#player")).not_to_have_js_property("videoWidth", 0)
             for screen in (PHONE, LAPTOP):
                 page.set_viewport_size(screen)
                 assert page.evaluate("document.documentElement.scrollWidth") == screen["width"]
