@@ -14,7 +14,8 @@ from support.teamwork import assert_two_workers_equal_one
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = torch.device("cuda", 0)
-every_family = pytest.mark.parametrize("name", [name for name in NETWORKS if name.endswith(("-tiny", "-base"))])
+NAMES = [name for name in NETWORKS if name.endswith(("-tiny", "-base", "bmbc-small", "p2p-mnist"))]
+every_family = pytest.mark.parametrize("name", NAMES)
 
 
 @every_family

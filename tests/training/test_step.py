@@ -35,7 +35,7 @@ def each_of(names, quick):
     return pytest.mark.parametrize("name", cases)
 
 
-every_network = each_of(NETWORKS, quick=("-tiny", "-base"))
+every_network = each_of(NETWORKS, quick=("-tiny", "-base", "bmbc-small"))
 
 
 @given(st.integers(1, 6), st.integers(0, 30), st.none() | st.integers(1, 12))

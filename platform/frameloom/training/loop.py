@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,7 +66,9 @@ class Loop:
                     if done % log_every == 0 or validating:
                         event, meter = Event(done, meter.read(done) | self._readings()), Meter()
                     if validating and self.validate:
-                        scored = self.validate(trainer.evaluating(), done)
+                        # Compiling for validation's shapes would take longer than it saves.
+                        with torch.compiler.set_stance("force_eager") if trainer.compiled else nullcontext():
+                            scored = self.validate(trainer.evaluating(), done)
                         require_finite(scored.metrics, done)
                         event = replace(scored, metrics=event.metrics | scored.metrics)
                     history += [Event(done, event.metrics)] if event.metrics else []

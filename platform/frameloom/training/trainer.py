@@ -41,7 +41,7 @@ class Trainer:
     ) -> None:
         """`micro_batch` is the most clips in one pass of one worker."""
         check_micro_batch(config, micro_batch)
-        self.micro_batch = micro_batch
+        self.compiled, self.micro_batch = compiled, micro_batch
         self.config, self.device, self.group = config, device, group or ProcessGroup()
         self._timeline = timeline(config)
         updates = {update.name: update for stage, _ in self._timeline for update in stage.updates}
