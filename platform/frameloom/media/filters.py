@@ -1,5 +1,6 @@
 """Runs frames through FFmpeg filters."""
 
+import threading
 from collections.abc import Iterator, Sequence
 
 import av
@@ -48,8 +49,11 @@ class Chain:
             yield result
 
 
-class Chains:
-    """Applies any filters to any frame, and keeps the chains that it builds."""
+class Chains(threading.local):
+    """Applies any filters to any frame, and keeps the chains that it builds.
+
+    Each thread has its own, since two threads in one of FFmpeg's graphs swap their frames or crash the process.
+    """
 
     def __init__(self) -> None:
         self._chains: dict[tuple[object, ...], Chain] = {}
