@@ -25,6 +25,7 @@ def tool(name):
 def test_the_manifests_agree_with_the_pins_and_with_each_other():
     spec = yaml.safe_load((KUBERNETES / "raycluster.yaml").read_text())["spec"]
     assert f"ray=={spec['rayVersion']}\n" in (ROOT / "infra/constraints.txt").read_text()
+    assert f"rayVersion: {spec['rayVersion']}\n" in (KUBERNETES / "rayservice.yaml").read_text()
     [gpus] = (group for group in spec["workerGroupSpecs"] if group["groupName"] == "gpu")
     each = int(gpus["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
     assert f"FRAMELOOM_MAX_GPUS={gpus['maxReplicas'] * each}\n" in (KUBERNETES / "kustomization.yaml").read_text()
