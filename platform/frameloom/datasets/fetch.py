@@ -66,7 +66,8 @@ class Store:
     def _cached(self) -> set[str]:
         manifest = self._manifest
         with contextlib.suppress(UserError):  # a web server may refuse to say that there is no such record
-            uncache(read_removals(self.url).files)
+            removed = set(read_removals(self.url).files)
+            uncache(removed, but=(file for file in manifest.tables.values() if file.path not in removed))
         with as_user_error(cache_folder()):
             shards = manifest.shards
             return _reserve(manifest.tables.values(), [*(s.entries for s in shards), *(s.tar for s in shards)])
@@ -207,9 +208,9 @@ def _cache_path(file: Stored) -> Path:
     return cache_folder() / file.sha256
 
 
-def uncache(paths: Iterable[str]) -> None:
+def uncache(paths: Iterable[str], but: Iterable[Stored] = ()) -> None:
     """Deletes this machine's copies of files of a dataset. Their names begin as their checksums do."""
-    if starts := {path.rpartition("/")[2][:20] for path in paths}:
+    if starts := {path.rpartition("/")[2][:20] for path in paths} - {file.sha256[:20] for file in but}:
         with as_user_error(cache_folder()):
             for name in list_folder(str(cache_folder())):
                 if name[:20] in starts:
