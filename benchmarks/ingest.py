@@ -1,6 +1,6 @@
 """What `frameloom shard` costs: against FFmpeg on HD files, on a one-hour video, and on many files.
 
-    python benchmarks/ingest.py WORK_FOLDER VIDEO... [--only speed measuring memory files search]
+    python benchmarks/ingest.py WORK_FOLDER VIDEO... [--only speed measuring memory files]
 
 Needs the ffmpeg program. Times are CPU seconds of the whole command, start-up and child processes included.
 """
@@ -20,7 +20,6 @@ import numpy as np
 from frameloom.datasets.ingest.decoder import DecodeRequest
 from frameloom.datasets.ingest.motion import MotionMeter
 from frameloom.datasets.ingest.readers import read_source
-from frameloom.datasets.splits.duplicates import MARK, MOMENT, near_duplicates
 from frameloom.datasets.synthetic import moving_digits
 from frameloom.media.bars import Bars
 from frameloom.media.writer import write_clip
@@ -131,21 +130,8 @@ def files(work: Path, videos: list[Path]) -> None:
         print(f"{count} files: {seconds:.1f} s, peak {megabytes:.0f} MB", flush=True)
 
 
-def search(work: Path, videos: list[Path]) -> None:
-    """Ten random marks a source. One source in a hundred is a copy with a tenth of its bits changed."""
-    random = np.random.default_rng(0)
-    for count in (10**4, 10**5):
-        marks = np.zeros((count, 10), MARK)
-        marks["kind"][:, 1:], marks["codes"] = MOMENT, random.integers(0, 2**64, (count, 10, 2, 4), dtype=np.uint64)
-        noise = np.packbits(random.random((count // 100, 10, 2, 256)) < 0.1, axis=-1).view(np.uint64)
-        marks["codes"][1::100] = marks["codes"][::100] ^ noise
-        start = time.process_time()
-        found = near_duplicates(list(marks))
-        print(f"{count} sources: {time.process_time() - start:.1f} s, {len(found)} of {count // 100} copies found")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, measuring, memory, files, search)}
+    parts = {part.__name__: part for part in (speed, measuring, memory, files)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="keeps the prepared files for the next run")
     parser.add_argument("videos", type=Path, nargs="+")

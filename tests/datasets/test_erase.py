@@ -96,6 +96,20 @@ def test_a_removed_video_is_not_in_the_next_versions_tars(history, url, source):
     assert not back.decoded and footage(back.dataset) == history.footage[history.versions[2]]
 
 
+def test_a_video_that_left_returns_to_its_split(history, url, source):
+    before = history.footage[history.versions[-1]]
+    [held_out] = [name for name, own in before.items() if own[0][0] == "test"]
+    (source / held_out).rename(source.parent / held_out)
+    put(source, "10.npy", video(10))
+    assert footage(shard(source, url).dataset)["10.npy"][0][0] == "test"
+    prune(plan_pruning(url, []), list)
+    shutil.rmtree(f"{url}/receipts")
+    shard(source, url)
+    assert not holding(url, [b'"%s"' % held_out.encode()])
+    (source.parent / held_out).rename(source / held_out)
+    assert footage(shard(source, url).dataset)[held_out] == before[held_out]
+
+
 def test_erase(history, url, source, cli, tmp_path):
     first = open_dataset(f"{url}@{history.versions[0]}")
     assert first.sources[-2].source == SECRET == first.sources[-1].group and first.sources[-1].splits == ("train",)
@@ -108,7 +122,7 @@ def test_erase(history, url, source, cli, tmp_path):
     assert (result["copies"], result["near_duplicates"]) == ([COPY], [MIRROR])
     assert (result["models"], result["runs"], result["unchecked"]) == ([saw], ["early"], [])
     assert_erased(url, history)
-    assert not sheet.exists()
+    assert not sheet.exists() and open_dataset(url).version == history.versions[-1]  # which never held it
     with pytest.raises(UserError, match=f"data erase.*The rest of it is .*@{result['replaced'][first.version]}"):
         open_dataset(first.pinned)
     with pytest.raises(UserError, match="This run cannot go on"):
@@ -163,6 +177,14 @@ def test_a_near_duplicate_from_another_version_is_named(history, url):
     assert near_copies(plan_erasure(url, [SECRET])) == [MIRROR]
 
 
+def test_erasing_from_the_latest_version_leaves_what_shard_would_make(history, url, source):
+    erase(plan_erasure(url, ["5.npy", MIRROR]))
+    left = {name: own for name, own in history.footage[history.versions[-1]].items() if name not in ("5.npy", MIRROR)}
+    assert footage(latest := open_dataset(url)) == left and in_tars(latest) == left.keys()
+    summary = shard(source, url)
+    assert (summary.decoded, summary.erased, summary.dataset.version) == (0, ["5.npy", MIRROR], latest.version)
+
+
 def test_a_reader_of_a_withdrawn_version_gives_the_same_batches_or_stops(history, s3, tmp_path, monkeypatch):
     restore(history.files, s3)
     pinned, (other_node, this_node) = f"{s3}@{history.versions[0]}", (str(tmp_path / name) for name in "ab")
@@ -193,7 +215,7 @@ from frameloom.datasets.ingest.prune import plan_pruning, prune
 from frameloom.storage import s3
 from frameloom.storage.lease import Lease
 for line in sys.stdin:
-    url, name, moment = json.loads(line)
+    url, names, moment = json.loads(line)
     if not (child := os.fork()):
         real, checks = Lease.check, itertools.count()
         def check(self):
@@ -201,7 +223,7 @@ for line in sys.stdin:
                 os.kill(os.getpid(), 9)
             real(self)
         Lease.check = check
-        erase(plan_erasure(url, [name])) if name else prune(plan_pruning(url, []), list)
+        erase(plan_erasure(url, names)) if names else prune(plan_pruning(url, []), list)
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
@@ -209,32 +231,35 @@ for line in sys.stdin:
 
 @pytest.mark.parametrize(
     ("place", "seeds"),
-    [("folder", range(6)), ("bucket", range(1)), pytest.param("bucket", range(1, 12), marks=pytest.mark.slow)],
+    [("folder", range(4)), ("bucket", range(1)), pytest.param("bucket", range(1, 12), marks=pytest.mark.slow)],
 )
 def test_a_kill_at_any_moment_loses_nothing_and_a_repeat_finishes(history, source, tmp_path, request, place, seeds):
     root = request.getfixturevalue("s3") if place == "bucket" else tmp_path
-    known = [*history.footage.values(), *map(others, history.footage.values())]
+    before, names = list(history.footage.values()), [SECRET, "5.npy"]
+    after = [{name: own for name, own in others(each).items() if name not in names} for each in before]
     with subprocess.Popen([sys.executable, "-c", KILLER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as killer:
 
-        def is_killed(url, name, moment):
-            killer.stdin.write(json.dumps([url, name, moment]).encode() + b"\n")
+        def is_killed(url, names, moment):
+            killer.stdin.write(json.dumps([url, names, moment]).encode() + b"\n")
             killer.stdin.flush()
             status = int(killer.stdout.readline())
             assert status in (0, -signal.SIGKILL)
-            assert all(each in known for each in every_version(url).values())
-            assert footage(open_dataset(url)) == history.footage[history.versions[-1]]
+            assert all(each in before + after for each in every_version(url).values())
+            assert footage(open_dataset(url)) in (before[-1], after[-1])
             return status != 0
 
         for seed in seeds:
             draw, url = random.Random(seed), restore(history.files, f"{root}/{seed}")
-            moment = draw.randrange(25)
-            assert is_killed(url, SECRET, moment)
-            while is_killed(url, SECRET, moment := moment + draw.randrange(1, 9)):
+            moment = draw.randrange(40)
+            assert is_killed(url, names, moment)
+            while is_killed(url, names, moment := moment + draw.randrange(1, 12)):
                 if draw.random() < 0.3:
                     assert not shard(source, url).decoded
-            assert_erased(url, history)
+            assert not holding(url, [*history.traces, video(5)[0].tobytes()])
+            assert all(each in every_version(url).values() for each in after)
+            assert footage(open_dataset(url)) == after[-1]
             moment = 0
-            while is_killed(url, "", moment := moment + draw.randrange(1, 4)):
+            while is_killed(url, [], moment := moment + draw.randrange(1, 4)):
                 pass
             assert len(versions(url)) == 1 and not plan_pruning(url, []).files
 

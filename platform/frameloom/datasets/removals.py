@@ -22,6 +22,11 @@ def token(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+def nameless(name: str, digest: str) -> tuple[str, str]:
+    """How a version knows a source that has left. It does not hold that video, so erasing it leaves the version be."""
+    return ("", token(name + digest)) if name else (name, digest)
+
+
 @dataclass(frozen=True)
 class Removals:
     erased: dict[str, list[str]] = field(default_factory=dict)

@@ -29,6 +29,7 @@ from ..manifest import (
     Stored,
     StoredSource,
 )
+from ..removals import nameless
 from ..splits.balance import Splits
 from ..totals import Totals, counts, totals_in, totals_of
 from .shards import store_file, temporary_folder
@@ -54,6 +55,8 @@ class Contents:
     @classmethod
     def new(cls, encoded: Sequence[StoredSource], records: Sequence[SourceRecord], lots: Mapping[Key, Splits]) -> Self:
         shards = list({shard for each in encoded for shard, _ in each.places})
+        if gone := lots.keys() - ((record.source, record.digest) for record in records):
+            lots = {nameless(*key) if key in gone else key: splits for key, splits in lots.items()}
         return cls(
             [record.to_line() for record in records],
             [json.dumps([*key, lots[key]]).encode() for key in sorted(lots)],

@@ -146,7 +146,7 @@ def _replacement(lease: Lease, version: Dataset, keys: Collection[Key], moves: M
 
 def _keys_in(version: Dataset) -> Iterator[Key]:
     yield from ((line["source"], line["digest"]) for line in version.lines("sources"))
-    yield from ((name, digest) for name, digest, _ in version.lines("lots"))
+    yield from ((name, digest) for name, digest, _ in version.lines("lots") if name)  # 0.2.0 named those that left
 
 
 def _names(keys: Collection[Key]) -> set[str]:

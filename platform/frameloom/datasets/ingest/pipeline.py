@@ -249,7 +249,7 @@ def _mirror(work: _Work, before: Dataset | None, source: str) -> IngestSummary:
     history = SplitHistory()
     # With rules or without them, the same assignment means something else.
     if before and Recipe.model_validate(before.manifest.recipe).has_split_rules == recipe.has_split_rules:
-        known = (each for job in earlier for each in job.sources)
+        known = [each for job in earlier for each in job.sources]
         history = history_of(before, listed, encoded, known, printable(listing.root.rpartition("/")[2]))
     decision = decide_splits(encoded, shares, history)
     decision.refused.extend(misfits)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...media.names import VIDEO_SUFFIXES, suffix
 from ..dataset import Dataset
 from ..manifest import Key, Rejection, SourceRecord, SplitPart, StoredSource, overlaps
+from ..removals import nameless
 from .balance import NONE_SETTLED, USEFUL_FRAMES, Candidate, Link, Settled, Shares, Splits, assign_splits, components
 from .duplicates import STILL, near_duplicates, parse_marks
 
@@ -93,7 +94,7 @@ def history_of(
     before: Dataset,
     listed: Collection[Key],
     sources: Sequence[StoredSource],
-    known: Iterable[StoredSource],
+    known: Sequence[StoredSource],
     root_name: str,
 ) -> SplitHistory:
     """`listed` is what `before` has, and `known` all that was ever encoded, oldest first.
@@ -108,6 +109,9 @@ def history_of(
         return ("digest", digest), ("name", name), ("folder", (folder or root_name) if is_run else name)
 
     assigned = by_key(before.lines("lots"), sources)
+    for source in (*sources, *known):
+        if source.key not in assigned and (left := nameless(*source.key)) in assigned:
+            assigned[source.key] = assigned.pop(left)
     gone = assigned.keys() - {source.key for source in sources}
     removed = {source.key: source for source in known if source.key in gone}
     just_gone = [key for key in gone if key in listed]
