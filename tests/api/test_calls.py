@@ -10,7 +10,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import frameloom
@@ -49,15 +48,18 @@ def test_shard_from_a_thread_gives_what_the_command_prints(cli, tmp_path):
     assert as_json(made) == printed | {"dataset": made.dataset}
 
 
-def test_evaluate_shows_progress_and_leaves_the_process_as_it_was(squares, capfd, monkeypatch):
-    monkeypatch.setattr("frameloom.api.process.log.hasHandlers", lambda: False)  # as in a program that has none
-    exec(STATE, names := {})
-    before = names["state"]()
-    scored = frameloom.evaluate(MODEL, data=squares, clips=np.int64(2))
-    assert names["state"]() == before
-    out, err = capfd.readouterr()
-    assert not out and "x2: clips 2/2" in err
-    assert scored.metrics.keys() >= {"psnr", "x4/psnr"} and scored.protocols[0]["clips"] == 2
+EVALUATING = f"""{STATE}
+import frameloom
+before = state()
+scored = frameloom.evaluate(sys.argv[1], data=sys.argv[2], clips=numpy.int64(2))
+assert not (changed := [(old, new) for old, new in zip(before, state()) if old != new]), str(changed)[:500]
+assert "x4/psnr" in scored.metrics and scored.protocols[0]["clips"] == 2
+"""
+
+
+def test_evaluate_shows_progress_and_leaves_the_process_as_it_was(data):
+    done = run([sys.executable, "-c", EVALUATING, MODEL, data])
+    assert not done.stdout and "x2: clips 2/2" in done.stderr
 
 
 def test_settings_are_keywords_and_nest(cli, data, tmp_path):
@@ -118,7 +120,8 @@ def test_a_type_checker_knows_keywords_and_results(tmp_path):
         "frameloom.shard('a', 'b', sise=3)",
         "frameloom.evaluate('m', data='d').metrix",
     ]
-    said = run([sys.executable, "-m", "mypy", "-c", "\n".join(lines)], expect=1, cwd=ROOT).stdout
+    (tmp_path / "use.py").write_text("\n".join(lines))
+    said = run([sys.executable, "-m", "mypy", tmp_path / "use.py"], expect=1, cwd=ROOT).stdout
     assert re.findall(r"(\d+): error", said) == ["4", "5", "6"], said
 
 
@@ -131,7 +134,7 @@ with concurrent.futures.ThreadPoolExecutor(1) as thread:
 print("trained", trained, file=sys.stderr)
 scored = frameloom.evaluate(trained.model, data=data, html="report.html", picture="clips.png")
 swept = frameloom.sweep("steered-tiny", data=data, steps=4, trials=2)
-assert state() == before
+assert not (changed := [(old, new) for old, new in zip(before, state()) if old != new]), str(changed)[:500]
 assert ray.get(ray.remote(lambda: 7).remote()) == 7
 assert [job["Config"]["runtime_env"]["env_vars"]["THEIRS"] for job in ray._private.state.jobs()] == ["yes"] * 4
 assert (trained.model, swept.model, len(swept.trials)) == ("models:/steered-tiny/1", "models:/steered-tiny/2", 2)

@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import pickle
+import random
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from ..errors import RunError, Stopped, one_line
 if TYPE_CHECKING:
     from typing import Literal
 
+    from ..progress import Progress
     from .settings import DryRun
 
 P = ParamSpec("P")
@@ -102,12 +104,21 @@ def _variables() -> dict[str, str]:
     return variables
 
 
+@functools.cache
+def _progress_class() -> type["Progress"]:
+    state = random.getstate()  # importing rich draws from the caller's generator
+    from ..progress import Progress
+
+    random.setstate(state)
+    return Progress
+
+
 class _Display:
     """Messages go to the caller's logging or, where it has set none up, to stderr."""
 
     def __init__(self) -> None:
         self._stack = contextlib.ExitStack()
-        self._progress: Any = None
+        self._progress: Progress | None = None
 
     def message(self, fields: dict[str, Any]) -> None:
         if (record := logging.makeLogRecord(fields)).levelno < log.level:
@@ -121,14 +132,12 @@ class _Display:
             print(one_line(prefix + record.getMessage()), file=sys.stderr, flush=True)
 
     def progress(self, state: tuple[str, int | None, int, str] | None) -> None:
-        from ..progress import Progress
-
         if state is None or log.level > logging.INFO:
             return self.close()
         label, total, done, note = state
         line = {"name": log.name, "levelno": logging.INFO, "levelname": "INFO"}
         self._progress = self._progress or self._stack.enter_context(
-            Progress(label, total, say=lambda text: self.message(line | {"msg": text}))
+            _progress_class()(label, total, say=lambda text: self.message(line | {"msg": text}))
         )
         return self._progress.update(done, note)
 
