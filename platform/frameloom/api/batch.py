@@ -1,7 +1,7 @@
 """`frameloom.batch`"""
 
 import contextlib
-import hashlib
+import json
 import logging
 import os
 import time
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..config import usable_cores
 from ..errors import UserError, suggest
 from .call import Place, prepare_torch
 from .process import in_own_process
@@ -17,10 +18,12 @@ from .process import in_own_process
 if TYPE_CHECKING:
     from ..inference.batch.videos import Video
     from ..inference.batch.worker import Job, Outcome
+    from ..models.spec import TrainConfig
     from ..models.task import Task
     from ..tracking.runs import Run
 
 log = logging.getLogger(__name__)
+FEW_VIDEOS, FEW_CORES = 4, 4
 
 
 @dataclass
@@ -67,16 +70,15 @@ def batch(command: str, *inputs: Place, output: Place, workers: int | None = Non
     uri, folder = locate(model)
     if (config := read_config(folder)).task.command != command:
         raise UserError(f"{model} is a {config.family} model. Use it with `frameloom batch {config.task.command}`.")
-    paths, files = _read_once(task, config, folder, urls, varied)
-    settings = _settings(task, encoding, paths, files)
+    weights, (paths, files) = _model_files(folder), _shared_inputs(task, config, urls, varied)
 
     listing, in_source = without_outputs(list_source(source), url)
     videos = find_videos(listing, next(one.kind for one in task.inputs_for(config) if one.name == varied))
     if not videos:
         raise UserError(f"{source} holds no videos outside DEST." if in_source else f"{source} holds no videos.")
     with leased(url, "Wait for it, or choose another DEST.") as lease:
-        job = Job(task, encoding, varied, paths, files, dest := Destination(lease, listing.root))
-        states, result = survey(dest, videos, settings, in_source), BatchResult(uri, url)
+        job = Job(task, encoding, weights, varied, paths, files, dest := Destination(lease, listing.root))
+        states, result = survey(dest, videos, settings := job.settings(), in_source), BatchResult(uri, url)
         result.skipped = sum(state == "current" for state in states.values())
         result.failed = [{"source": name, "reason": reason} for name, reason in listing.closed.items()]
         for video in (video for video, state in states.items() if state == "edited"):
@@ -143,49 +145,36 @@ def _places(source: str, output: str) -> tuple[str, str]:
     return source, url
 
 
-def _read_once(
-    task: "Task", config: Any, model: Path, urls: Mapping[str, list[str]], varied: str
-) -> tuple[dict[str, list[str]], dict[str, bytes]]:
-    """The shared inputs as relative paths, and their files and the model's by such paths."""
-    from ..inference.batch.worker import MODEL
-    from ..inference.files import check_inputs, fetched
+def _model_files(folder: Path) -> dict[str, bytes]:
     from ..models.folder import CONFIG, WEIGHTS, not_whole
 
     try:
-        files = {f"{MODEL}/{name}": (model / name).read_bytes() for name in (CONFIG, WEIGHTS)}
+        return {name: (folder / name).read_bytes() for name in (CONFIG, WEIGHTS)}
     except OSError as error:
-        raise not_whole(model, error) from error
+        raise not_whole(folder, error) from error
+
+
+def _shared_inputs(
+    task: "Task", config: "TrainConfig", urls: Mapping[str, list[str]], varied: str
+) -> tuple[dict[str, list[str]], dict[str, bytes]]:
+    """Their relative paths by input, and their files by path."""
+    from ..inference.files import check_inputs, fetched
+
     paths: dict[str, list[str]] = {}
+    files: dict[str, bytes] = {}
     with fetched(urls) as copies:
         check_inputs(task, config, copies, varied)
         for name, own in copies.items():
             for number, copy in enumerate(map(Path, own), 1):
-                paths.setdefault(name, []).append(path := f"inputs/{name}-{number}{copy.suffix * copy.is_file()}")
-                frames = {f"{path}/{one.name}": one for one in copy.glob("[!.]*") if one.is_file()}
+                paths.setdefault(name, []).append(path := f"{name}-{number}{copy.suffix * copy.is_file()}")
+                frames = {f"{path}/{one.name}": one for one in sorted(copy.glob("[!.]*")) if one.is_file()}
                 files |= {inner: file.read_bytes() for inner, file in (frames or {path: copy}).items()}
     return paths, files
-
-
-def _settings(
-    task: "Task", encoding: Any, paths: Mapping[str, list[str]], files: Mapping[str, bytes]
-) -> dict[str, Any]:
-    """All that decides an output, but for its video. Defaults are left out, so that a new option changes nothing."""
-    from ..inference.batch.worker import MODEL
-
-    def digest(*places: str) -> str:
-        own = (name for place in places for name in sorted(files) if f"{name}/".startswith(f"{place}/"))
-        return hashlib.sha256(b"".join(hashlib.sha256(files[name]).digest() for name in own)).hexdigest()[:16]
-
-    options = {**task.model_dump(mode="json", exclude_defaults=True), **encoding.model_dump(exclude_defaults=True)}
-    checksums = {f"{name}_checksum": digest(*own) for name, own in {MODEL: [MODEL], **paths}.items()}
-    return {"command": task.command, **checksums, **options}
 
 
 @contextlib.contextmanager
 def _recorded(job: "Job", result: BatchResult, settings: Mapping[str, Any], source: str) -> Iterator["Run"]:
     """Each command is a run in MLflow. It also closes that of a command that was killed."""
-    import json
-
     from ..tracking.connection import connect
     from ..tracking.runs import Run, left_running
     from ..training.timeline import Event
@@ -229,11 +218,10 @@ def _work(job: "Job", videos: Sequence["Video"], workers: int | None, result: Ba
 
 @contextlib.contextmanager
 def _outcomes(job: "Job", videos: Sequence["Video"], workers: int | None) -> Iterator[Iterator["Outcome"]]:
-    """One worker on this machine needs no Ray, which takes seconds to start."""
     from ..inference.batch.worker import Worker
     from ..storage.files import is_local
 
-    if os.environ.get("RAY_ADDRESS") or 1 not in (workers, len(videos)):
+    if _needs_ray(len(videos), workers):
         from ..cluster.batch import on_cluster
         from ..cluster.runtime import connect
 
@@ -246,5 +234,10 @@ def _outcomes(job: "Job", videos: Sequence["Video"], workers: int | None) -> Ite
     from ..models.tensors import best_device
 
     prepare_torch()
-    with contextlib.closing(Worker(job, best_device())) as worker:
-        yield map(worker, videos)
+    yield map(Worker(job, best_device()), videos)
+
+
+def _needs_ray(videos: int, workers: int | None) -> bool:
+    """Ray takes as long to start as a few single commands do, and one video can keep a few cores busy."""
+    is_small = workers is None and videos <= FEW_VIDEOS and usable_cores() <= FEW_CORES
+    return bool(os.environ.get("RAY_ADDRESS")) or not (is_small or 1 in (videos, workers))

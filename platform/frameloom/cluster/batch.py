@@ -119,7 +119,3 @@ class BatchActor:
         outcome = worker(video)
         self._job.dest.lease.remove(mark)
         return outcome
-
-    def __del__(self) -> None:
-        if self._worker:
-            self._worker.close()
