@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from frameloom.api.settings import configure
+from frameloom.datasets.ingest.split_rules import split_fields
 from frameloom.errors import UserError
 from frameloom.inference.files import fetched
 from frameloom.media.writer import write_clip
@@ -55,6 +57,13 @@ def test_reports_and_sheets_go_to_a_bucket(cli, shelf, s3):
     assert [read_if_there(f"{s3}/{name}.png", 4) for name in "ps"] == [b"\x89PNG"] * 2
 
 
+def test_settings_and_split_tables_come_from_a_bucket(s3):
+    fs, root = open_url(s3)
+    fs.pipe({f"{root}/own.yaml": b"steps: 7", f"{root}/split.csv": b"source,split\na.mp4,val"})
+    assert configure("p2p-tiny", f"{s3}/own.yaml", {})[1].steps == 7
+    assert split_fields(f"{s3}/split.csv")["splits"]["val"] == {"names": ["a.mp4"]}
+
+
 def test_a_web_server_gives_inputs_and_models(cli, shelf, tmp_path):
     cli.json("export", "models:/bmbc/1", "on-the-web")
     handler = functools.partial(SimpleHTTPRequestHandler, directory=shelf.folder)
@@ -92,6 +101,7 @@ def test_refusals_name_the_url_and_never_a_secret(cli, bucket, monkeypatch):
     ):
         message = cli.refusal(*words.replace("@", "s3://me:hunter2@bucket/").split())
         assert "holds credentials" in message and "hunter2" not in message
+    assert "hunter2" not in cli.refusal("interpolate", "a", "b", "s3://me:hunter2@bucket/c", "-o", "out.mp4")
     assert list_folder(bucket) == before
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
     for words in ([f"{bucket}/clip.mp4", "-o", "out.mp4"], ["clip.mp4", "-o", f"{bucket}/out.mp4"]):

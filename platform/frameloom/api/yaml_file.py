@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ..errors import UserError
+from ..storage.files import absolute_url, is_local, read_if_there
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
@@ -44,12 +45,20 @@ class _Loader(yaml.SafeLoader):
         return super().resolve(kind, value, implicit)
 
 
-def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _head(path: str) -> bytes:
+    if not is_local(path):
+        if (data := read_if_there(path, MAX_BYTES + 1)) is None:
+            raise UserError(f"{path} does not exist.")
+        return data
     try:
-        with open(os.path.expanduser(path), "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        with open(absolute_url(path), "rb") as file:  # it may be a pipe, which fsspec cannot read
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    data = _head(os.fspath(path))
     if not data.strip():
         raise UserError(f"{path} is empty.")
     if len(data) > MAX_BYTES:

@@ -48,9 +48,8 @@ def parse(arguments: type[T], argv: list[str], command: str, *, both_ways: bool 
         with contextlib.redirect_stderr(io.StringIO()) as complaint:  # tyro draws a box of many lines
             parsed = run(args=argv)
     except SystemExit:
-        raise UserError(
-            f"{_cause(arguments, run, argv, complaint.getvalue())}. See `frameloom {command} --help`."
-        ) from None
+        cause = re.sub(r"://\S*@|(?<=\w)\?\S+", "…", _cause(arguments, run, argv, complaint.getvalue()))  # credentials
+        raise UserError(f"{cause}. See `frameloom {command} --help`.") from None
     first: dict[str, list[str]] = {}
     for flag, values in flags_in(argv):
         if first.setdefault(flag, values) != values and flag not in REPEATABLE:  # tyro would keep only the last

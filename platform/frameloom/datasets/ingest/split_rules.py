@@ -6,11 +6,10 @@ import posixpath
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import Any
 
 from ...errors import UserError, suggest
-from ...storage.files import as_user_error
+from ...storage.files import absolute_url, as_user_error, open_url
 from ..manifest import SPLITS
 from ..splits.balance import Shares
 from .inputs import Listing, matcher
@@ -28,13 +27,13 @@ def split_fields(rule: str) -> dict[str, Any]:
         for name in (*SPLITS, *ALIASES):
             fields["splits"].setdefault(ALIASES.get(name, name), {"match": []})["match"].append(f"{name}/*")
     elif rule.lower().endswith((".csv", ".tsv", ".txt")):
-        fields["splits"] = _from_table(Path(rule).expanduser())
+        fields["splits"] = _from_table(absolute_url(rule))
     elif rule != "auto":
         raise UserError(f"--split is auto, folders, time, or a .csv, .tsv or .txt table, not {rule}.")
     return fields
 
 
-def _from_table(path: Path) -> dict[str, Any]:
+def _from_table(path: str) -> dict[str, Any]:
     chosen: dict[str, tuple[str, str]] = {}
     for line, name, split in _rows(path):
         where = f"{path}, line {line},"
@@ -49,10 +48,11 @@ def _from_table(path: Path) -> dict[str, Any]:
     return {split: {"names": [name for name, own in chosen.values() if own == split]} for split in SPLITS}
 
 
-def _rows(path: Path) -> list[tuple[int, str, str]]:
+def _rows(path: str) -> list[tuple[int, str, str]]:
     """The line number, source and split of each row below the column names, which also show the delimiter."""
+    fs, inner = open_url(path)
     with as_user_error(path):
-        text = _text(path.read_bytes(), str(path))
+        text = _text(fs.cat_file(inner), path)
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         header, rows = [], []
