@@ -35,7 +35,9 @@ def trained(private_home, tmp_path_factory):
         environment.pop(name, None)
     tracer = ["strace", "-f", "-qq", "-yy", "--seccomp-bpf", "-e", "trace=connect,listen", "-o", "trace.txt"]
     done = run(
-        [*(PRIVATE_NETWORK + tracer) * can_trace(), *FRAMELOOM, *arguments, "--json"], cwd=folder, env=environment
+        [*(PRIVATE_NETWORK + tracer) * can_trace(), *FRAMELOOM, *arguments, "--profile", "--json"],
+        cwd=folder,
+        env=environment,
     )
     return SimpleNamespace(
         folder=folder, dataset=dataset, arguments=arguments, log=done.stderr, **json.loads(done.stdout)
@@ -83,9 +85,19 @@ def test_mlflow_holds_the_whole_story(trained, there):
     assert wanted <= run.data.metrics.keys()
     assert [metric.step for metric in there.get_metric_history(trained.run_id, "loss/kl")] == list(range(1, 21))
     assert [file.path for file in there.list_artifacts(trained.run_id, "samples")] == ["samples/step-0000020.mp4"]
+    assert "profile/steps-11-13.txt" in [file.path for file in there.list_artifacts(trained.run_id, "profile")]
+    assert {"lr/main", "grad_norm/main", "memory/host_gb"} <= run.data.metrics.keys()
     with open(there.download_artifacts(trained.run_id, "config.yaml")) as file:
         assert yaml.safe_load(file)["model"]["alpha_cpc"] == 50
     assert there.get_model_version("first", "1").tags["weights_sha256"] == trained.weights_sha256
+
+
+def test_its_checkpoint_is_the_model_that_it_registered(trained, there, cli):
+    [row] = cli.json("runs")["runs"]
+    assert [row[key] for key in ("name", "state", "step", "steps", "best_step")] == ["first", "finished", 20, 20, 20]
+    of_run, registered = (cli.json("models", uri) for uri in ("run:first@best", trained.model))
+    for key in "weights_sha256", "step", "run_id", "dataset", "preset", "validation", "sources", "config":
+        assert of_run[key] == registered[key]
 
 
 def test_the_same_command_returns_the_same_version_even_after_videos_were_added(trained, there, capsys):
