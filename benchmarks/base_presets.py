@@ -12,6 +12,7 @@ import time
 from dataclasses import replace
 
 import torch
+import yaml
 
 import frameloom
 from frameloom.evaluation.score import HeldOut, score_protocol
@@ -29,13 +30,13 @@ SHRUNK = {
     "p2p-base": {
         "steps": 600, "batch_size": 4, "model.size": "32x48", "model.width": 16, "model.code": 32, "model.lstm": 64,
     },
-    "bmbc-base": {"steps": 300, "batch_size": 4, "model.size": "96x64"},
+    "bmbc-base": {"steps": 200, "batch_size": 4, "model.size": "48x64"},
     "monkeynet-base": {
-        "steps": 900, "batch_size": 4, "model.size": "32x48", "model.motion_size": "32x48", "model.width": 8,
+        "steps": 600, "batch_size": 4, "model.size": "32x48", "model.motion_size": "32x48", "model.width": 8,
         "model.max_width": 64, "model.depth": 4, "model.motion_depth": 4, "model.keypoints": 10,
         "model.residual_blocks": 1, "model.critic_blocks": 2, "model.critic_width": 16, "predictor.share": 0,
     },
-    "videoae-base": {"steps": 300, "batch_size": 2, "model.size": "48x32", "model.width": 32},
+    "videoae-base": {"steps": 300, "batch_size": 2, "model.size": "32x48", "model.width": 32},
     "videoae4d-base": {"steps": 300, "batch_size": 2, "model.size": "32x48", "model.flow_channels": 32},
 }
 # fmt: on
@@ -57,7 +58,8 @@ def main():
     arguments = parser.parse_args()
     tune_host()
     preset, dataset = presets()[arguments.preset], frameloom.open_dataset(arguments.dataset)
-    config = with_fields(preset.config, SHRUNK[arguments.preset] | dict(one.split("=") for one in arguments.set))
+    changes = {name: yaml.safe_load(value) for name, value in (one.split("=") for one in arguments.set)}
+    config = with_fields(preset.config, SHRUNK[arguments.preset] | changes)
     model = new_model(config)
     if preset.init_from:
         model.start_from(frameloom.load_model(preset.init_from))

@@ -153,4 +153,6 @@ def test_bench_relates_supply_to_demand_for_each_stage(cli, data):
     assert (first["stage"], second["stage"]) == ("animator", "predictor")
     assert first["cores_per_trainer"] == pytest.approx(first["consumed"] / first["supplied"])
     assert first["megabytes_per_second"] == pytest.approx(first["consumed"] * 2 * 32 * 32 * 3 / 1e6)
+    assert 3600 * result["hours"] == pytest.approx(16 * 2 / first["consumed"] + 4 * 4 / second["consumed"])
+    assert 0.1 < result["peak_memory_gb"] < 100
     assert "too small" in cli.refusal("bench", "videoae-realestate10k", "--data", data)

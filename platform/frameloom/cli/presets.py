@@ -1,7 +1,8 @@
-"""`frameloom presets` and `bench`: what each preset needs, and how many cores keep its trainer fed."""
+"""`frameloom presets` and `bench`: what each preset needs, in general and on this machine."""
 
 import dataclasses
 import math
+from datetime import timedelta
 from typing import Any
 
 from .. import open_dataset
@@ -53,9 +54,13 @@ def bench(argv: list[str]) -> None:
         [stage, *(f"{value:.5g}" if value > 999 else f"{value:.3g}" for value in rates)]
         for stage, *rates in (one.values() for one in result["stages"])
     ]
-    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer"]
-    advice = "A trainer on {trainer} needs {cores_per_trainer:.2g} cores for data. Plan for {advised_cores}."
-    emit(result, [*table(header, rows), "", advice.format(**result)], as_json=as_json)
+    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer", "hours"]
+    length = timedelta(seconds=round(3600 * result["hours"]))
+    advice = [
+        "A trainer on {trainer} needs {cores_per_trainer:.2g} cores for data. Plan for {advised_cores}.",
+        "It held at most {peak_memory_gb:.1f} GB. Its {steps:,} steps would take {length}, without validation.",
+    ]
+    emit(result, [*table(header, rows), "", *(line.format(**result, length=length) for line in advice)], as_json=as_json)
 
 
 def _bench(
@@ -68,7 +73,7 @@ def _bench(
     seconds: float = 5,
     **fields: Any,
 ) -> dict[str, Any]:
-    """Measure the clips a second that one CPU core supplies and one trainer consumes. Run it on a trainer's machine.
+    """Measure a run's peak memory, its length, and the cores that keep it fed. Run it on a trainer's machine.
 
     Args:
         seconds: To spend on each rate of each stage.
@@ -82,13 +87,14 @@ def _bench(
     import torch
 
     from ..evaluation.throughput import measure
-    from ..models.tensors import best_device
+    from ..models.tensors import best_device, peak_gigabytes
 
     prepare_torch(settings.max_threads)
     device = best_device()
     trainer = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     stages = list(measure(settings, dataset, device, seconds, compile, micro_batch))
     needed = max(stage.cores_per_trainer for stage in stages)
+    peaks = peak_gigabytes(device)
     return {
         "preset": preset,
         "dataset": dataset.pinned,
@@ -96,4 +102,7 @@ def _bench(
         "stages": [dataclasses.asdict(stage) for stage in stages],
         "cores_per_trainer": needed,
         "advised_cores": math.ceil(HEADROOM * needed),
+        "peak_memory_gb": peaks.get("gpu", peaks["host"]),
+        "steps": settings.steps,
+        "hours": sum(stage.hours for stage in stages),
     }

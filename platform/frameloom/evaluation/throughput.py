@@ -25,6 +25,8 @@ class Throughput:
     cores_per_trainer: float
     megabytes_per_second: float
     """Of decoded clips, to one trainer."""
+    hours: float
+    """That the whole stage would take that trainer, if it never waited for clips."""
 
 
 def measure(
@@ -53,7 +55,8 @@ def _of_stage(trainer: Trainer, stage: Stage, steps: range, dataset: Dataset, se
 
     supplied = size * each * _rate(read, seconds, time.process_time)
     consumed = size * _rate(learn, seconds, time.perf_counter) / stage.steps_per_batch
-    return Throughput(stage.name, supplied, consumed, consumed / supplied, consumed * batch.nbytes / size / 1e6)
+    hours = len(steps) * size / stage.steps_per_batch / consumed / 3600
+    return Throughput(stage.name, supplied, consumed, consumed / supplied, consumed * batch.nbytes / size / 1e6, hours)
 
 
 def _rate(work: Callable[[int], None], seconds: float, clock: Callable[[], float]) -> float:

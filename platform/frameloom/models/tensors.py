@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import functools
 import platform
+import resource
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -72,6 +74,12 @@ def to_levels(values: Tensor, peak: int) -> np.ndarray:
 
 def best_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def peak_gigabytes(device: torch.device) -> dict[str, float]:
+    """The most memory that this process has held on the `host` and, if the device is one, on its `gpu`."""
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return {"host": host} | ({"gpu": torch.cuda.max_memory_allocated(device) / 1e9} if device.type == "cuda" else {})
 
 
 @functools.cache

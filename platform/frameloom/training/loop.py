@@ -1,8 +1,6 @@
 """A run from its first step to its last: steps, log points, validation and checkpoints."""
 
 import math
-import resource
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,7 +16,7 @@ from ..clips.info import ClipInfo, info_of
 from ..errors import Diverged, OutOfMemory
 from ..models.contract import VideoModel
 from ..models.spec import Stage
-from ..models.tensors import to_device
+from ..models.tensors import peak_gigabytes, to_device
 from .checkpoints import Checkpoint, Checkpoints
 from .profile import Profile
 from .timeline import Event, rows_of, timeline
@@ -142,10 +140,7 @@ class Loop:
     def _readings(self) -> dict[str, float]:
         """The last step's learning rates and gradient norms, and the most memory that this process has held."""
         readings = {name: float(value) for name, value in self.trainer.readings().items()}
-        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        readings["memory/host_gb"] = host / 1e9
-        if self.trainer.device.type == "cuda":
-            readings["memory/gpu_gb"] = torch.cuda.max_memory_allocated(self.trainer.device) / 1e9
+        readings |= {f"memory/{kind}_gb": peak for kind, peak in peak_gigabytes(self.trainer.device).items()}
         return {name: value for name, value in readings.items() if math.isfinite(value)}  # a norm may overflow
 
 
