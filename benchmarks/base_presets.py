@@ -36,7 +36,7 @@ SHRUNK = {
         "model.max_width": 64, "model.depth": 4, "model.motion_depth": 4, "model.keypoints": 10,
         "model.residual_blocks": 1, "model.critic_blocks": 2, "model.critic_width": 16, "predictor.share": 0,
     },
-    "videoae-base": {"steps": 300, "batch_size": 2, "model.size": "32x48", "model.width": 32},
+    "videoae-base": {"steps": 900, "batch_size": 2, "model.size": "32x48", "model.width": 32},
     "videoae4d-base": {"steps": 300, "batch_size": 2, "model.size": "32x48", "model.flow_channels": 32},
 }
 # fmt: on

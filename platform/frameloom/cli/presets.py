@@ -54,13 +54,22 @@ def bench(argv: list[str]) -> None:
         [stage, *(f"{value:.5g}" if value > 999 else f"{value:.3g}" for value in rates)]
         for stage, *rates in (one.values() for one in result["stages"])
     ]
-    header = ["stage", "clips/s from a core", "clips/s into a trainer", "cores per trainer", "MB/s per trainer", "hours"]
+    header = [
+        "stage",
+        "clips/s from a core",
+        "clips/s into a trainer",
+        "cores per trainer",
+        "MB/s per trainer",
+        "hours",
+    ]
     length = timedelta(seconds=round(3600 * result["hours"]))
     advice = [
         "A trainer on {trainer} needs {cores_per_trainer:.2g} cores for data. Plan for {advised_cores}.",
         "It held at most {peak_memory_gb:.1f} GB. Its {steps:,} steps would take {length}, without validation.",
     ]
-    emit(result, [*table(header, rows), "", *(line.format(**result, length=length) for line in advice)], as_json=as_json)
+    emit(
+        result, [*table(header, rows), "", *(line.format(**result, length=length) for line in advice)], as_json=as_json
+    )
 
 
 def _bench(
