@@ -235,7 +235,7 @@ for line in sys.stdin:
 )
 def test_a_kill_at_any_moment_loses_nothing_and_a_repeat_finishes(history, source, tmp_path, request, place, seeds):
     root = request.getfixturevalue("s3") if place == "bucket" else tmp_path
-    before, names = list(history.footage.values()), [SECRET, "5.npy"]
+    before, names = [history.footage[version] for version in history.versions], [SECRET, "5.npy"]
     after = [{name: own for name, own in others(each).items() if name not in names} for each in before]
     with subprocess.Popen([sys.executable, "-c", KILLER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as killer:
 
