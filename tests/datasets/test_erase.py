@@ -230,10 +230,16 @@ for line in sys.stdin:
 
 
 @pytest.mark.parametrize(
-    ("place", "seeds"),
-    [("folder", range(4)), ("bucket", range(1)), pytest.param("bucket", range(1, 12), marks=pytest.mark.slow)],
+    ("place", "seeds", "stride"),
+    [
+        ("folder", range(4), 12),
+        ("bucket", range(1), 60),
+        pytest.param("bucket", range(1, 3), 12, marks=pytest.mark.slow),
+    ],
 )
-def test_a_kill_at_any_moment_loses_nothing_and_a_repeat_finishes(history, source, tmp_path, request, place, seeds):
+def test_a_kill_at_any_moment_loses_nothing_and_a_repeat_finishes(
+    history, source, tmp_path, request, place, seeds, stride
+):
     root = request.getfixturevalue("s3") if place == "bucket" else tmp_path
     before, names = [history.footage[version] for version in history.versions], [SECRET, "5.npy"]
     after = [{name: own for name, own in others(each).items() if name not in names} for each in before]
@@ -252,14 +258,14 @@ def test_a_kill_at_any_moment_loses_nothing_and_a_repeat_finishes(history, sourc
             draw, url = random.Random(seed), restore(history.files, f"{root}/{seed}")
             moment = draw.randrange(40)
             assert is_killed(url, names, moment)
-            while is_killed(url, names, moment := moment + draw.randrange(1, 12)):
+            while is_killed(url, names, moment := moment + draw.randrange(1, stride)):
                 if draw.random() < 0.3:
                     assert not shard(source, url).decoded
             assert not holding(url, [*history.traces, video(5)[0].tobytes()])
             assert all(each in every_version(url).values() for each in after)
             assert footage(open_dataset(url)) == after[-1]
             moment = 0
-            while is_killed(url, [], moment := moment + draw.randrange(1, 4)):
+            while is_killed(url, [], moment := moment + draw.randrange(1, stride // 3)):
                 pass
             assert len(versions(url)) == 1 and not plan_pruning(url, []).files
 

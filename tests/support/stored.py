@@ -11,6 +11,7 @@ from frameloom.datasets.ingest.recipe import Recipe
 from frameloom.datasets.manifest import SPLITS, versions
 from frameloom.storage import lease
 from frameloom.storage.files import open_url
+from frameloom.storage.retry import retrying
 from support.footage import scene
 
 
@@ -37,9 +38,10 @@ def files(url):
 
 
 def restore(stored, url):
-    fs, root = open_url(url)
-    for path, data in stored.items():
-        fs.pipe_file(f"{root}/{path}", data)
+    with retrying():  # a new server may refuse its first writes
+        fs, root = open_url(url)
+        for path, data in stored.items():
+            fs.pipe_file(f"{root}/{path}", data)
     return str(url)
 
 
