@@ -85,6 +85,7 @@ def test_actors_load_a_plug_ins_model_once_and_go_on_after_a_bad_video(plug_in, 
     there = {"env": clean_environment(tmp_path / "home", TMPDIR=str(tmp_path / "tmp")), "cwd": tmp_path, "timeout": 290}
     answer = run([*FRAMELOOM, "batch", "note", plug_in, "in", "-o", "out", "--frames", 2, "--json"], 1, **there)
     result = json.loads(answer.stdout)
+    assert crashes or "core_worker" not in answer.stderr
     reasons = {one["source"]: one["reason"] for one in result["failed"]}
     assert result["done"] == 4 and reasons.pop("raises.mp4") == "ZeroDivisionError: the plug-in's own fault"
     assert "died each time" in reasons["dies.mp4"] if crashes else not reasons

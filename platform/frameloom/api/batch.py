@@ -225,6 +225,8 @@ def _outcomes(job: "Job", videos: Sequence["Video"], workers: int | None) -> Ite
         from ..cluster.batch import on_cluster
         from ..cluster.runtime import connect
 
+        # Or Ray's core prints an error about the way that Ray Data itself starts every actor, which does no harm.
+        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
         with connect() as cluster:
             if not (cluster.multi_node and (is_local(job.dest.source) or is_local(job.dest.lease.url))):
                 with contextlib.closing(on_cluster(cluster, job, videos, workers)) as outcomes:
