@@ -15,9 +15,10 @@ from ..errors import RunError, UserError
 from ..evaluation.lineage import overlap, read_seen, some_names
 from ..evaluation.score import MODEL, HeldOut, score_protocol
 from ..models.contract import VideoModel
+from ..models.tensors import best_device
+from ..models.weights import read_model
 from . import registry
 from .connection import connect, mlflow_errors, tracking_uri
-from .loading import load_folder
 
 log = logging.getLogger(__name__)
 CHAMPION = "champion"
@@ -60,7 +61,7 @@ def promote(uri: str, dataset: Dataset, *, force: bool = False) -> Verdict:
     versions = {registry.uri_of(one): registry.fetch(one) for one in filter(None, (version, champion))}
     uri, champion_uri = registry.uri_of(version), registry.uri_of(champion) if champion else None
     _load_afresh(uri)
-    models = {name: load_folder(folder) for name, folder in versions.items()}
+    models = {name: read_model(folder, best_device()) for name, folder in versions.items()}
     if mismatch := _why_not_comparable(models[uri], models[champion_uri or uri]):
         if not force:
             raise UserError(
