@@ -20,6 +20,7 @@ from frameloom.datasets.ingest import census
 from frameloom.datasets.ingest.erase import erase, near_copies, plan_erasure
 from frameloom.datasets.ingest.prune import plan_pruning, prune
 from frameloom.datasets.ingest.receipts import load_results
+from frameloom.datasets.ingest.selection import Conditions, select
 from frameloom.datasets.manifest import versions
 from frameloom.errors import UserError
 from frameloom.models import catalog
@@ -138,7 +139,7 @@ def test_erase(history, url, source, cli, tmp_path):
     summary = shard(source, url)
     assert summary.erased == [SECRET, "again.npy", "more.tar"]
     assert footage(summary.dataset) == history.footage[history.versions[-1]]
-    assert not holding(url, history.traces[:4])
+    assert not holding(url, history.traces)
 
 
 def test_erase_from_a_tar_of_videos(tmp_path):
@@ -155,6 +156,16 @@ def test_erase_from_a_tar_of_videos(tmp_path):
         assert (summary.decoded, summary.erased, summary.dataset.version) == (decoded, ["x.tar"], version)
         assert footage(summary.dataset) == before and not holding(tmp_path / "d", [b"1.mp4"])
         shutil.rmtree(tmp_path / "d/receipts")
+
+
+def test_the_notes_of_a_merge_do_not_name_an_erased_video(tmp_path):
+    for seed, name in enumerate(("one", "two")):
+        put(tmp_path / f"{name}-source", "x.npy", video(seed))
+        shard(tmp_path / f"{name}-source", tmp_path / name)
+    merged = select([tmp_path / "one", tmp_path / "two"], tmp_path / "both", Conditions())
+    assert any("one/x.npy" in note for note in merged.manifest.notes)
+    erase(plan_erasure(merged.url, ["one/x.npy"]))
+    assert in_tars(open_dataset(merged.url)) == {"two/x.npy"} and not holding(merged.url, [b"one/x.npy"])
 
 
 def test_erase_from_a_dataset_of_the_first_release_until_nothing_is_left(tmp_path):
@@ -349,6 +360,7 @@ def test_mistakes(history, url, cli, tmp_path):
     assert "Leave off @" in cli.refusal("data", "erase", f"{url}@{history.versions[0]}", "1.npy", "--yes")
     assert "no dataset" in cli.refusal("data", "prune", history.source, "--yes")
     assert "has no version 123" in cli.refusal("data", "prune", url, "--keep", "123", "--yes")
+    assert "no run or sweep in" in cli.refusal("data", "prune", url, "--storage", tmp_path / "misspelt", "--yes")
     assert files(url) == history.files
 
 

@@ -109,7 +109,11 @@ def _runs_on(versions: Collection[str], storages: Collection[str]) -> list["Entr
     """By version alone, since the dataset may have been moved."""
     from ..runs.listing import list_runs
 
-    entries = {entry.folder: entry for storage in (None, *storages) for entry in list_runs(storage)}
+    entries: dict[str, Entry] = {}
+    for storage in (None, *storages):
+        if not (found := list_runs(storage)) and storage:  # a slip of the hand must not cost a run its version
+            raise UserError(f"There is no run or sweep in {storage}. Give --storage as `train` had it.")
+        entries |= {entry.folder: entry for entry in found}
     for entry in entries.values():
         if entry.dataset_version is None:
             raise UserError(f"Which version the {_named(entry)} needs cannot be told. {entry.cause}")

@@ -154,6 +154,8 @@ def _ingest_input(
                         take(found, _joined([_digest.__wrapped__(file, 0, 0) for file in found.files]), f"{each.name}/")
     except Unusable as error:
         result.reject(each.name, error)
+    if result.erased and each.reader != "tar":
+        result.digest = ""  # or the receipt would bring the erased file's checksum back
     return result
 
 

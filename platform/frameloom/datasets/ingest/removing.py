@@ -111,5 +111,5 @@ def unnamed(rejected: Iterable[Rejection], names: Collection[str]) -> list[Rejec
 
 def without_names(text: str, names: Collection[str]) -> str:
     for name in sorted(names, key=len, reverse=True):
-        text = re.sub(rf"(?<= ){re.escape(name)}(?=, | \(| was split)", "an erased video", text)
+        text = re.sub(rf"(?<= ){re.escape(name)}(?=, | \(| was split|\.$)", "an erased video", text)
     return text
