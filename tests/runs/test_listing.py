@@ -28,9 +28,11 @@ from support.registered import register
 from support.stored_runs import request_for, training
 
 HOLDER = """
-import sys, tempfile, time
+import os, signal, sys, tempfile, time
 from frameloom.storage import lease
 lease.BEAT_SECONDS, tempfile.tempdir = 0.1, sys.argv[2] or None
+# It dies between two heartbeats. One that was under way could leave its partial file, or reach the bucket late.
+signal.signal(signal.SIGTERM, lambda *_: setattr(lease.Lease, "check", lambda _: os._exit(9)))
 with lease.leased(sys.argv[1], ""):
     print(flush=True)
     time.sleep(100)
@@ -125,6 +127,8 @@ def test_a_killed_run_is_not_shown_as_running(cli, storage, stopped, tmp_path, m
         assert holder.stdout.readline() == "\n", holder.stderr.read()
         assert shown() == ("running", "RUNNING")
         assert "is running" in cli.refusal("runs", "delete", "walk")
+        holder.terminate()
+        assert holder.wait(60) == 9
     monkeypatch.setattr(lease, "LEASE_SECONDS", 0.2)
     if is_elsewhere:  # it may only be cut off, and looking must not end it
         assert shown() == ("stopped", "RUNNING")
