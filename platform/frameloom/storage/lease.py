@@ -220,9 +220,8 @@ def _lives_here(heartbeat: bytes) -> bool | None:
         return None
     try:
         with _lock_path(parts[1].decode()).open("rb") as file:
-            fcntl.flock(
-                file, fcntl.LOCK_SH | fcntl.LOCK_NB
-            )  # shared, so that two who ask do not take each other for it
+            # Shared, so that two who ask do not take each other for the holder.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     except (FileNotFoundError, PermissionError):
