@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -161,7 +162,7 @@ def test_a_script_with_its_own_ray_and_no_main_guard_uses_the_conditioned_plug_i
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1500)
+@pytest.mark.timeout(900)
 def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(data, tmp_path):
     jupyter = pytest.importorskip("jupyter_client", reason="`make test-all` installs it")
     manager = jupyter.KernelManager(transport="ipc", connection_file=str(tmp_path / "k.json"))
@@ -169,15 +170,21 @@ def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(da
     manager.start_kernel(env=clean_environment(tmp_path, **folders), cwd=tmp_path)
     kernel = manager.client()
 
+    def outputs(seconds=240):
+        """With one deadline for all, since a run that goes on sends progress for ever."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            yield kernel.get_iopub_msg(timeout=left)["content"]
+        raise TimeoutError
+
     def train_until_progress_shows():
         kernel.execute(
             f"import frameloom; frameloom.train('p2p-tiny', data={data!r}, steps=10**6, checkpoint_every=10**6)",
-            stop_on_error=False,
+            stop_on_error=False,  # or the kernel drops the cell that follows the interrupted one
         )
-        shown = ""
+        shown, contents = "", outputs()
         while not re.search(r"\rstep \d+/1000000", shown):
-            content = kernel.get_iopub_msg(timeout=600)["content"]
-            assert "ename" not in content, content
+            assert "ename" not in (content := next(contents)), content
             shown += content.get("text", "")
         return shown
 
@@ -189,15 +196,14 @@ def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(da
         kernel.wait_for_ready(120)
         train_until_progress_shows()
         manager.interrupt_kernel()
-        while "ename" not in (reply := kernel.get_iopub_msg(timeout=600)["content"]):
-            pass
+        reply = next(content for content in outputs(120) if "ename" in content)
         assert (first := saved()) and reply["ename"] == "KeyboardInterrupt"
         assert reply["evalue"] == f"Stopped at step {first}, which is saved. The same call resumes."
 
         assert f"Resuming from step {first}." in train_until_progress_shows()
         others = descendants(manager.provisioner.process)
         manager.provisioner.process.kill()
-        assert others and survivors(others, 300) == [] and saved() > first
+        assert others and survivors(others, 120) == [] and saved() > first
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
