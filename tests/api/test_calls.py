@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,46 @@ assert "x4/psnr" in scored.metrics and scored.protocols[0]["clips"] == 2
 def test_evaluate_shows_progress_and_leaves_the_process_as_it_was(data):
     done = run([sys.executable, "-c", EVALUATING, MODEL, data])
     assert not done.stdout and "x2: clips 2/2" in done.stderr
+
+
+STAND_INS = """
+import os, pathlib, signal, time
+from frameloom.api.process import in_own_process
+from frameloom.progress import Progress
+from frameloom.runs.record import stop_requests
+
+class InterruptsWhileSent(str):
+    def __reduce__(self):
+        signal.raise_signal(signal.SIGINT)
+        return str, ("note",)
+
+@in_own_process
+def interrupted_while_reporting():
+    with stop_requests() as stop_wanted, Progress("step", 1) as progress:
+        progress.update(1, InterruptsWhileSent())
+        return stop_wanted()
+
+@in_own_process
+def restarted_while_saving():
+    with stop_requests() as stop_wanted:
+        os.kill(caller := os.getppid(), signal.SIGINT)
+        while not stop_wanted():
+            time.sleep(0.01)
+        os.kill(caller, signal.SIGKILL)
+        time.sleep(0.5)
+        pathlib.Path("saved").touch()
+"""
+
+
+def test_an_interrupt_neither_hangs_a_report_nor_counts_twice_at_a_restart(tmp_path):
+    """To restart a kernel, Jupyter interrupts it, and ends it a few seconds later."""
+    (tmp_path / "stand_ins.py").write_text(STAND_INS)
+    program = (
+        "from stand_ins import *; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "assert interrupted_while_reporting(); restarted_while_saving()"
+    )
+    run([sys.executable, "-c", program], expect=-signal.SIGKILL, timeout=120, cwd=tmp_path)
+    assert (tmp_path / "saved").exists()
 
 
 def test_settings_are_keywords_and_nest(cli, data, tmp_path):

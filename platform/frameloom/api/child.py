@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import pickle
+import queue
 import re
 import signal
 import sys
@@ -23,15 +24,29 @@ _FLAG_OR_COMMAND = re.compile(r"`[^`]*`|(?<![^\s(])--([a-z][a-z0-9.-]*[a-z0-9])(
 
 
 class _Caller(logging.Handler):
+    """A thread does the writing, because a signal's handler may log, or raise, in the middle of a `send`."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._writer = threading.Thread(target=self._write, args=[os.dup(1)], daemon=True)
         os.dup2(2, 1)  # whatever a library prints
+        self._writer.start()
+
+    def _write(self, descriptor: int) -> None:
+        # A run whose caller is gone must still save.
+        with contextlib.suppress(BrokenPipeError), os.fdopen(descriptor, "wb") as pipe:
+            while data := self._waiting.get():
+                pipe.write(data)
+                pipe.flush()
 
     def send(self, kind: str, value: Any) -> None:
-        with self._lock, contextlib.suppress(BrokenPipeError):  # a run whose caller is gone must still save
-            self._pipe.write(pickle.dumps((kind, value)))
-            self._pipe.flush()
+        self._waiting.put(pickle.dumps((kind, value)))
+
+    def finish(self, outcome: Any) -> None:
+        self.send("outcome", outcome)
+        self._waiting.put(b"")
+        self._writer.join()
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = {"name": record.name, "levelno": record.levelno, "levelname": record.levelname}
@@ -59,13 +74,13 @@ def serve() -> None:
         outcome = RunError(str(error))
     except Exception:
         outcome = RunError(f"The call failed unexpectedly.\n{traceback.format_exc()}")
-    caller.send("outcome", outcome)
+    caller.finish(outcome)
 
 
 def _stop_with_the_caller() -> None:
-    """Its end, such as a notebook's restart, closes our stdin."""
-    os.read(0, 1)
-    os.killpg(0, signal.SIGINT)
+    """Its end, such as a notebook's restart, closes our stdin. A byte there says that it has interrupted us already."""
+    if not os.read(0, 1):
+        os.killpg(0, signal.SIGINT)
 
 
 def in_python_terms(message: str) -> str:

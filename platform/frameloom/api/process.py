@@ -85,6 +85,8 @@ def _outcome_of(request: bytes) -> Any:
                     getattr(display, kind)(value)
             except KeyboardInterrupt:  # the first saves, the second leaves at once, and the third is for one that hangs
                 interrupts += 1
+                with contextlib.suppress(BrokenPipeError):  # so that our own end does not count as one more
+                    os.write(child.stdin.fileno(), b"!")
                 os.killpg(child.pid, signal.SIGINT if interrupts < 3 else signal.SIGKILL)
             except (EOFError, pickle.UnpicklingError):
                 break
