@@ -225,7 +225,8 @@ def test_a_notebook_shows_progress_and_saves_when_it_is_interrupted_or_killed(da
         )
         shown, contents = "", outputs()
         while not re.search(r"\rstep \d+/1000000", shown):
-            assert "ename" not in (content := next(contents)), content
+            content = next(contents)
+            assert "ename" not in content, content
             shown += content.get("text", "")
         return shown
 
