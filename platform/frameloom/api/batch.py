@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..config import usable_cores
 from ..errors import UserError, suggest
 from .call import Place, prepare_torch
 from .process import in_own_process
@@ -241,5 +240,7 @@ def _outcomes(job: "Job", videos: Sequence["Video"], workers: int | None) -> Ite
 
 def _needs_ray(videos: int, workers: int | None) -> bool:
     """Ray takes as long to start as a few single commands do, and one video can keep a few cores busy."""
+    from ..config import usable_cores
+
     is_small = workers is None and videos <= FEW_VIDEOS and usable_cores() <= FEW_CORES
     return bool(os.environ.get("RAY_ADDRESS")) or not (is_small or 1 in (videos, workers))
