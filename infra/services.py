@@ -103,7 +103,8 @@ def seaweedfs(folder: Path, secret: str = "test-secret-0f3a9c") -> Iterator[dict
                 config=botocore.config.Config(retries={"max_attempts": 0}),
             )
             wait_until(lambda: client.list_buckets()["Buckets"] or client.create_bucket(Bucket="bucket"))
-            wait_until(lambda: client.put_object(Bucket="bucket", Key="ready", Body=b"1"))
+            for _ in range(2):  # a new server takes one write, and holds the next for up to 20 s, or fails it
+                wait_until(lambda: client.put_object(Bucket="bucket", Key="ready", Body=b"1"))
             yield variables
 
 
