@@ -74,6 +74,14 @@ def test_quiet_footage_is_not_dead():
     assert not measured(held(0, 100), rate=240).dead
 
 
+def test_a_small_figure_that_moves_on_the_spot_stands_out_of_noise():
+    still = held(0, 50, 128) + np.random.default_rng(0).normal(0, 2, (50, 128, 128, 1))
+    waving = still.copy()
+    waving[:, 60:64, 60:62] += 6 * np.sin(np.arange(50) / 2).reshape(-1, 1, 1, 1)
+    frozen, live = (measured(frames.clip(0, 255).astype(np.uint8)) for frames in (still, waving))
+    assert (frozen.dead_frames, live.dead_frames) == (50, 0)
+
+
 def test_real_footage_with_people_in_it_is_not_dead(shared):
     for path in [*sorted(shared.glob("data/gestures/*.mkv"))[:3], shared / "data/natural/carphone_pristine.mp4"]:
         assert not measured(decoded(path)).dead, path

@@ -27,6 +27,7 @@ ROUNDING = 0.75
 PEAK_OF_NOISE = 20  # to its mean. A small figure changes a few pixels, and no others.
 NOISE_TO_CONTRAST = 0.05  # so that less counts as motion in a dark scene
 ADDS_UP = 3  # the change since a stretch began, to its largest from one frame to the next
+STANDS_OUT = 2.25  # how much one pixel varies over a whole stretch, to what a tenth of them reach
 
 
 class MotionMeter:
@@ -36,6 +37,8 @@ class MotionMeter:
         self._steps, self._kinds = array("d"), bytearray()
         self._last: np.ndarray | None = None
         self._held, self._largest_step = np.empty(0), 0.0
+        self._moments = np.zeros((2, SIDE**2))
+        """Each pixel's sum of changes from the held frame, and of their squares."""
         self._held_since = self._settling_since = 0
         self._holds: list[tuple[int, int]] = []
 
@@ -83,6 +86,9 @@ class MotionMeter:
                 # An encoder takes some frames to sharpen a still picture, which makes a short hold before the long.
                 self._settling_since = self._held_since if is_quiet else first + at
                 self._held_since, self._held, self._largest_step = first + at, grey[at], 0.0
+                self._moments[:] = 0
+            else:
+                self._moments += (change_since := grey[at] - self._held), change_since**2
         self._waiting, self._last = [], grey[-1:]
 
     def _still_holds(self, grey: np.ndarray, step: float, most: float) -> bool:
@@ -97,6 +103,10 @@ class MotionMeter:
     def _end_hold(self, stop: int) -> None:
         start = self._held_since
         if stop - start > HELD_FRAMES and self._times[stop - 1] - self._times[start] >= FROZEN_SECONDS:
+            mean, square = self._moments / (stop - start)
+            spread = np.sqrt(np.maximum(square - mean**2, 0))
+            if spread.max() > max(ROUNDING, STANDS_OUT * np.quantile(spread, 0.9)):  # a small figure in noise
+                return
             shot = self._cuts[bisect.bisect(self._cuts, start) - 1]  # its first frames may bear traces of the last
             self._holds.append((min(self._settling_since, shot if start - shot <= FEWEST_FRAMES else start), stop))
 
