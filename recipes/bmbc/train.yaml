@@ -1,10 +1,10 @@
 # bmbc-small, on larger crops and for longer.
 preset: bmbc-small
-steps: 9000
-batch_size: 4
+steps: 18000
+batch_size: 3
 lr: 0.002
-crop: 96
+crop: 128
 model:
   context: 64
   scenes: 2
-  structure_weight: 0.1
+  structure_weight: 0.15

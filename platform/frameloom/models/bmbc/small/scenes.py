@@ -73,7 +73,7 @@ class _Chance:
 
 
 def _textures(pictures: Tensor, draws: Draws) -> Tensor:
-    """Each layer's own mix of its scene's picture, clouds, grain, patches and stripes."""
+    """Each layer's own mix of its scene's picture, clouds, grain, patches, stripes and panels."""
     side, chance = pictures.shape[-1], _Chance(draws)
 
     def noise(cell: int, channels: int = 1) -> Tensor:
@@ -85,13 +85,19 @@ def _textures(pictures: Tensor, draws: Draws) -> Tensor:
     grain = (noise(2) + 0.6 * noise(3)) * (1 + 0.6 * patches)
     bars = (3 * draws.normal(1, 1, side // 3)).clamp_(-1, 1)
     stripes = resize(bars, (1, side)) * (4 * broad[:, 1:2] + 2).clamp_(0, 1)
-    patterns = torch.cat([broad[:, 2:], patches, specks, grain, stripes], dim=1)
+    # Walls, doors and furniture: plain, with a few long straight edges.
+    rows, columns = (draws.normal(2, side) * (draws.uniform(2, side) < 0.025)).cumsum(2).sin().split(1, dim=1)
+    panels = rows[..., None] + columns[:, :, None] * (1 + rows[..., None].round())
+    patterns = torch.cat([broad[:, 2:], patches, specks, grain, stripes, panels], dim=1)
 
-    strengths = 0.12 * chance.uniform(1, 5) ** 2 * (-2 * chance.uniform(1, 1) ** 2).exp()
-    tints = torch.cat([torch.ones_like(strengths), 0.4 * chance.normal(2, 5)], dim=1) * strengths
+    detail = torch.where(chance.per_scene() < 0.25, 0.3 * chance.uniform(), 1)  # of all but the panels
+    strengths = 0.12 * chance.uniform(1, 6) ** 2 * (-2 * chance.uniform(1, 1) ** 2).exp()
+    strengths[..., :-1] *= detail[:, 0]
+    strengths[..., -1:] += 0.08 * (1 - detail[:, 0])
+    tints = torch.cat([torch.ones_like(strengths), 0.4 * chance.normal(2, 6)], dim=1) * strengths
     made = tints.unflatten(0, (-1, LAYERS)).flatten(1, 2) @ patterns.flatten(2)
     real = (pictures - pictures.mean((2, 3), keepdim=True)).repeat_interleave(LAYERS, dim=0)
-    made = made.view_as(real).addcmul_(real, chance.signed().sign() * (0.2 + chance.uniform()))
+    made = made.view_as(real).addcmul_(real, chance.signed().sign() * (0.2 + chance.uniform()) * detail)
     made += torch.cat([0.25 * chance.signed(), 0.1 * chance.normal(2, 1, 1) * chance.uniform()], dim=1)
     made *= 1 - 0.8 * chance.per_scene() ** 3  # dim and hazy scenes
     made[:, :1].add_(0.5).clamp_(0, 1)
