@@ -24,6 +24,7 @@ MOTION_SIZE = {"grey": (180_000, 1 / 8), "colour": (85_000, 1 / 12)}
 SMALL_PICTURE = 115_000
 """Up to this many pixels, shrinking would blur the finest level for little gain in time."""
 COARSEST_SIDE = 12
+"""In use, the network in colour gets one level more, which finds fast pans over plain walls."""
 FINEST_RADIUS = 1
 """Of the search at the finest level, where a search in colour costs most and finds least."""
 CHROMA_WEIGHT = 1.5
@@ -43,13 +44,13 @@ class SmallPair:
     fields: Fields
 
 
-def pyramid(luma: Tensor, chroma: Tensor | None) -> list[Level]:
+def pyramid(luma: Tensor, chroma: Tensor | None, coarsest: int = COARSEST_SIDE) -> list[Level]:
     """Coarsest first. `chroma` may have any size."""
     pixels, (most, share) = math.prod(luma.shape[-2:]), MOTION_SIZE["grey" if chroma is None else "colour"]
     scale = 1.0 if pixels <= SMALL_PICTURE else math.sqrt(min(1, max(most / pixels, share)))
     height, width = (side * scale for side in luma.shape[-2:])
     levels: list[Level] = []
-    while not levels or min(height, width) >= COARSEST_SIDE:
+    while not levels or min(height, width) >= coarsest:
         size = [CELL * max(1, round(side / CELL)) for side in (height, width)]
         luma = resize(luma, size, antialias=True)
         chroma = chroma if chroma is None else resize(chroma, [side // 2 for side in size], antialias=True)
@@ -92,7 +93,7 @@ class SmallModel(Interpolator[SmallFrame, SmallPair]):
             chroma = chroma_of(halve(planes[0]) if is_large else planes[0])
         elif self._in_colour:
             chroma = planes[1] - 0.5
-        return SmallFrame(planes, pyramid(luma, chroma))
+        return SmallFrame(planes, pyramid(luma, chroma, COARSEST_SIDE // 2 if self._in_colour else COARSEST_SIDE))
 
     def estimate_motion(self, first: SmallFrame, last: SmallFrame) -> SmallPair:
         return self.estimate_motions([(first, last)])[0]
