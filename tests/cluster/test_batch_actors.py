@@ -2,11 +2,12 @@
 
 import json
 import os
+import queue
 import sys
 
 import pytest
 
-from frameloom.cluster.batch import plan, thread_shares
+from frameloom.cluster.batch import plan, thread_shares, waiting_aloud
 from frameloom.cluster.runtime import Cluster, Machine
 from frameloom.errors import UserError
 from frameloom.media.reader import open_video
@@ -140,6 +141,17 @@ def test_a_job_on_gpu_nodes_loses_nothing_when_one_dies(plug_in, tmp_path, monke
 def test_actors_fit_the_cluster(nodes, workers, videos, count, resources):
     actors, _, placement = plan(Cluster(tuple(Machine(c, g, m * GIB) for c, g, m in nodes)), workers, videos)
     assert (actors, placement.resources) == (count, resources)
+
+
+def test_a_job_says_so_while_no_node_could_take_its_videos(monkeypatch):
+    whole, bereft = (Cluster((Machine(8, 0, GIB), *[Machine(4, 1, GIB)] * count)) for count in (1, 0))
+    looks, said = iter([whole, bereft, whole, bereft]), queue.SimpleQueue()
+    monkeypatch.setattr("frameloom.cluster.batch.SECONDS_BETWEEN_NOTICES", 0.001)
+    monkeypatch.setattr("frameloom.cluster.batch.current_cluster", lambda: next(looks, whole))
+    monkeypatch.setattr("frameloom.cluster.batch.log.warning", lambda text, *values: said.put(text % values))
+    with waiting_aloud(plan(whole, None, 5)[2]):
+        assert all("No node with 1 CPU and a GPU" in said.get(timeout=60) for _ in range(2))
+    assert said.empty() and not list(looks)
 
 
 def test_a_cluster_with_no_cores_is_refused_and_spare_cores_go_to_the_last_or_the_longest():

@@ -1,8 +1,11 @@
 """A batch job as a Ray Data pipeline: a pool of actors, each of which loads the model once."""
 
+import contextlib
 import json
+import logging
 import math
-from collections.abc import Generator, Sequence
+import threading
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +18,10 @@ from ..inference.batch.worker import Job, Outcome, Worker
 from ..runs.request import WorkerRange
 from ..storage.files import open_url, read_if_there, write_whole
 from ..storage.lease import LeaseLost
-from .placement import Placement, training_device, wait_for_workers
-from .runtime import Cluster, quiet_data
+from .placement import SECONDS_BETWEEN_NOTICES, Placement, training_device, wait_for_workers
+from .runtime import Cluster, current_cluster, quiet_data
 
+log = logging.getLogger(__name__)
 WORKER_MEMORY = 2**30
 MAX_BLOCKS = 20_000
 MAX_DEATHS = 2
@@ -49,12 +53,31 @@ def on_cluster(
         num_cpus=placement.cpus,
         num_gpus=_gpu_share(cluster, count),
     )
-    for row in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
-        for answer in map(json.loads, row["answer"]):
-            if isinstance(answer, str):
-                job.dest.lease.check()
-                raise UserError(answer)
-            yield Outcome(*answer)
+    with waiting_aloud(placement):
+        for row in outcomes.iter_batches(batch_size=None, prefetch_batches=0):
+            for answer in map(json.loads, row["answer"]):
+                if isinstance(answer, str):
+                    job.dest.lease.check()
+                    raise UserError(answer)
+                yield Outcome(*answer)
+
+
+@contextlib.contextmanager
+def waiting_aloud(placement: Placement) -> Iterator[None]:
+    """While no node could hold an actor, Ray Data waits for one without a word."""
+    over, needs = threading.Event(), f"{placement.cpus:g} CPU{' and a GPU' * bool(placement.gpus)}"
+
+    def watch() -> None:
+        while not over.wait(SECONDS_BETWEEN_NOTICES):
+            if not any(node.cpus >= placement.cpus and node.gpus >= placement.gpus for node in current_cluster().nodes):
+                log.warning("No node with %s is left. Waiting for one; stopping loses no finished video.", needs)
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()  # so that it asks nothing of a Ray that has been shut down
 
 
 def plan(cluster: Cluster, workers: int | None, videos: int) -> tuple[int, int, Placement]:
