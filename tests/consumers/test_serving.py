@@ -1,3 +1,4 @@
+import contextlib
 import json
 import logging
 import re
@@ -237,7 +238,10 @@ def test_the_server_stays_on_loopback_logs_and_stops_cleanly(shelf):
     with started(command, env=clean_environment(shelf.home)) as process:
         about = json.loads(process.stdout.readline() or process.stderr.read())
         family = [psutil.Process(process.pid), *descendants(process)]
-        hosts = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
+        hosts = set()
+        for member in family:
+            with contextlib.suppress(psutil.Error):  # the process that found the model ends about now
+                hosts |= {one.laddr.ip for one in member.net_connections() if one.status == "LISTEN"}
         assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"} and hosts
         client = [sys.executable, ROOT / "examples/serve_client.py", about["endpoint"]]
         assert "frames" in run([*client, "clip.mp4", "fetched.npy", "format=npy"]).stderr

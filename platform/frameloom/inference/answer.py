@@ -52,9 +52,11 @@ class Answer(Response):
 
         job = self._job
         await _begin(send, {"Content-Type": PROGRESS, "X-Accel-Buffering": "no"})  # or nginx would hold lines back
-        while not work.done():
+        while True:  # even the quickest work has a line of progress
             await tell({"ahead": self._replicas.ahead_of(job), "done": job.done, "total": job.total})
             await asyncio.wait([work], timeout=SECONDS_BETWEEN_LINES)
+            if work.done():
+                break
         await work
         scope["outcome"].update(job.failure or job.facts)
         if job.failure:
