@@ -1,7 +1,9 @@
 """Evaluating, the report, and promotion."""
 
+import html
 import io
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +78,15 @@ def test_the_report_plays_every_family_in_step_and_fetches_nothing(shelf, cli, t
 
         interpolation = page.locator("section", has=page.locator("h2", has_text="bmbc")).first
         ours, theirs = (one["metrics"]["psnr"] for one in (result["models"][1], result["models"][-1]))
-        assert f"Δ {ours - theirs:+.3g}" in interpolation.locator("tr", has_text="psnr").inner_text()
+        for table in interpolation.locator(".scores").all():
+            assert f"{abs(ours - theirs):.3g}" in table.locator("tr", has_text="psnr").inner_text()
+        assert interpolation.locator(".scores").count() == 2
+
+        # Every name is explained, and a reference is never judged.
+        assert all(len(text.partition(". ")[2] or text) > 17 for text in page.locator("dd").all_inner_texts())
+        assert all(page.locator("section[id] > h2 + p").all_inner_texts())
+        assert page.locator("td[data-label='ceiling (reference)']").count()
+        assert not page.locator("td[data-label$='(reference)'] :is(.better, .worse)").count()
 
         player = page.locator(".player").first
         page.wait_for_function("() => document.querySelector('.player input').value > 0")
@@ -86,12 +96,44 @@ def test_the_report_plays_every_family_in_step_and_fetches_nothing(shelf, cli, t
         assert len(places) > 20 and len(set(places)) == 1
 
         clip = player.locator(".clip.worst").first
-        source, _, start = clip.locator("p").inner_text().rpartition(", from frame ")
+        source, _, start = clip.locator("p").inner_text().rpartition(", at 0:")
+        start = round(float(start.split()[0]) * 25)
         shot = Image.open(io.BytesIO(clip.locator(".tile").first.screenshot())).convert("RGB").resize((64, 64))
         errors = np.abs(shelf.clips[source].astype(int) - np.asarray(shot)).mean((1, 2, 3))
-        assert errors.argmin() == int(start) + 3 * preset("p2p-tiny").protocols()[0].clips.strides[0]
+        assert errors.argmin() == start + 3 * preset("p2p-tiny").protocols()[0].clips.strides[0]
         player.locator(".errors").uncheck()
         assert not player.locator(".tile.error").first.is_visible()
+
+        page.set_viewport_size({"width": 360, "height": 700})
+        clips = page.locator(".list").first
+        clips.locator("summary").press("Enter")
+        assert clips.locator("tbody tr").count() == result["protocols"][0]["clips"]
+        page.keyboard.press("Tab")
+        page.keyboard.type(source)
+        page.keyboard.press("Tab")
+        page.keyboard.press("ArrowDown")
+        worst = clips.locator("tbody tr").first.locator("th, td").all_inner_texts()
+        assert "{}, at {}".format(*worst) == clip.locator("p").inner_text()
+        assert all(source in name for name in clips.locator("tbody th").all_inner_texts())
+        assert page.locator("html, .scroll").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+
+
+def test_models_of_a_family_meet_the_same_clips_and_each_is_judged(cli, tmp_path):
+    folders = [tmp_path / name / "model" for name in ("poor", "good")]
+    for folder, noise, clips in zip(folders, (0.3, 0.001), (2, 6), strict=True):
+        save_model(stirred(with_fields(preset("bmbc-tiny"), {"test_clips": clips}), noise).float(), folder)
+    data, file = as_split(tmp_path / "data", cut_to([4] * 6), "train"), tmp_path / "r.html"
+    result = cli.json("evaluate", *folders, "--data", data, "--split", "train", "--no-lpips", "--html", file)
+    assert [one["protocols"][0]["clips"] for one in result["models"]] == [6, 6]
+
+    page = file.read_text()
+    poor, good = re.findall(r'class="verdict">(.*?)</p>', page, re.DOTALL)
+    assert "worse than good/model" in poor and "worse than blend (trivial answer)" in poor
+    assert "better than poor/model" in good and "blend (trivial answer)" in good
+    assert re.findall("Worst clips of <span>(.*?)<", page) == ["poor/model", "good/model"]
+    assert "The test x4 was left out" in page and "Held-out results" not in page
+    command = html.unescape(re.findall('class="command">(.*?)<', page)[0])
+    assert cli.json(*shlex.split(command)[1:]) == result
 
 
 @pytest.mark.parametrize("family", FAMILIES)

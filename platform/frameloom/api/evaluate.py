@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -60,7 +61,7 @@ def evaluate(
         *models: models:/NAME/latest, models:/NAME/3, models:/NAME@ALIAS or a model's folder or URL.
         data: The dataset: a path or URL, with @VERSION for an earlier version.
         split: The part of the dataset to score on.
-        clips: Clips to score in each protocol, at most. By default the model decides.
+        clips: Clips to score in each protocol, at most. By default, the most that a model of the family asks for.
         samples: Draws for each clip, for models that sample. By default the model decides.
         no_lpips: Leave LPIPS out. It is slow on a CPU, and downloads VGG-16 (553 MB) unless FRAMELOOM_VGG has it.
         workers: Score as a Ray Data job, on this many CPUs or GPUs. With RAY_ADDRESS set, as in a Ray job, on all by
@@ -91,7 +92,10 @@ def evaluate(
 
         write_picture(picture, evaluations[0].model, dataset, split)
     if html:
-        write_report(html, evaluations)
+        pinned = [one.uri if one.uri.startswith("models:") else name for name, one in zip(names, evaluations, strict=True)]
+        flags = {"--data": dataset.pinned, "--split": split, "--clips": clips, "--samples": samples, "--html": html}
+        words = [str(word) for pair in flags.items() if pair[1] for word in pair] + ["--no-lpips"] * no_lpips
+        write_report(html, evaluations, command=shlex.join(["frameloom", "evaluate", *pinned, *words]))
     each: list[dict[str, Any]] = [
         {"model": name, "version": one.uri, "overlap": one.overlap, **asdict(one.report)}
         for name, one in zip(names, evaluations, strict=True)
@@ -110,10 +114,10 @@ def _evaluations(
 
     dataset = open_dataset(data)
     located = [locate(name) for name in names]
-    from ..evaluation.report import evaluate, held_out_sets
+    from ..evaluation.report import evaluate, trials
     from ..evaluation.score import in_this_process
 
-    sets = [held_out_sets(read_config(folder), dataset, *limits) for _, folder in located]
+    sets = trials([read_config(folder) for _, folder in located], dataset, *limits)
     if dataset.lossy:
         log.info("The targets were stored as JPEG. For figures to publish, shard with --lossless.")
     scoring: Any = contextlib.nullcontext(in_this_process)
@@ -129,12 +133,12 @@ def _evaluations(
         ]
 
 
-def write_report(path: str, evaluations: Sequence["Evaluation"], films: Sequence["Film"] = ()) -> None:
+def write_report(path: str, evaluations: Sequence["Evaluation"], films: Sequence["Film"] = (), command: str = "") -> None:
     from ..evaluation.page import render
     from ..media.outputs import staged
     from ..storage.files import as_user_error
 
-    page = render(evaluations, films)
+    page = render(evaluations, films, command)
     with as_user_error(path), staged(path) as partial:
         partial.write_text(page, encoding="utf-8")
     if registered := [one.uri for one in evaluations if one.uri.startswith("models:")]:

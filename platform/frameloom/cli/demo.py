@@ -62,7 +62,7 @@ def main(argv: list[str]) -> None:
     with connect():
         uris = [train(run_request(preset, dataset, arguments)).model for preset, dataset in datasets.items()]
     evaluations = [_evaluate(uri, dataset) for uri, dataset in zip(uris, datasets.values(), strict=True)]
-    write_report(str(report), evaluations, films)
+    write_report(str(report), evaluations, films, shlex.join(["frameloom", "demo", *argv]))
 
     mlflow = Path(sys.executable).with_name("mlflow")
     opener = shlex.join([str(mlflow), "ui", "--backend-store-uri", tracking_uri()])
@@ -146,13 +146,14 @@ def run_request(preset: str, dataset: "Dataset", arguments: DemoArguments) -> "R
 
 def _evaluate(uri: str, dataset: "Dataset") -> "Evaluation":
     """By the quick protocol, on the most honest split that has clips."""
-    from ..evaluation.report import evaluate
+    from ..evaluation.report import Trial, evaluate
     from ..evaluation.score import HeldOut
     from ..runs.loading import load_folder, locate
 
     model = load_folder(folder := locate(uri).folder)
     split = next((split for split in ("test", "val") if _has_clips(dataset, model.config, split)), "train")
-    return evaluate(uri, folder, model, [HeldOut(dataset, replace(model.config.validation(), name="demo"), split)])
+    held_out = HeldOut(dataset, replace(model.config.validation(), name="demo"), split)
+    return evaluate(uri, folder, model, Trial([held_out]))
 
 
 def _summary(evaluation: "Evaluation") -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import matplotlib
@@ -16,7 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from ..models.tensors import to_device, to_float, to_uint8
-from .comparison import Comparison, compare
+from .comparison import EXACT, REFERENCE, TRIVIAL, Comparison, Method, compare, meaning, short_names
 from .lineage import overlap_warning
 from .report import Evaluation
 from .score import MODEL, ONE_SOURCE, predict_batch
@@ -43,7 +44,7 @@ class Film:
         return "data:video/mp4;base64," + base64.b64encode(self.mp4).decode()
 
 
-def render(evaluations: Sequence[Evaluation], films: Sequence[Film] = ()) -> str:
+def render(evaluations: Sequence[Evaluation], films: Sequence[Film] = (), command: str = "") -> str:
     template = jinja2.Template(
         Path(__file__).with_name("report.html").read_text(encoding="utf-8"),
         autoescape=True,
@@ -54,6 +55,13 @@ def render(evaluations: Sequence[Evaluation], films: Sequence[Film] = ()) -> str
     return template.render(
         evaluations=evaluations,
         films=films,
+        command=command,
+        names=short_names([evaluation.uri for evaluation in evaluations]),
+        meaning=meaning,
+        MODEL=MODEL,
+        TRIVIAL=TRIVIAL,
+        REFERENCE=REFERENCE,
+        every_clip=every_clip,
         comparisons=compare(evaluations),
         warnings=[overlap_warning(e.uri, e.overlap, e.protocols[0].held_out.split) for e in evaluations if e.overlap],
         made=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Frameloom",
@@ -68,6 +76,7 @@ def render(evaluations: Sequence[Evaluation], films: Sequence[Film] = ()) -> str
 @dataclass(frozen=True)
 class Tile:
     label: str
+    kind: str
     picture: str
     error: str | None
     score: float | None
@@ -76,35 +85,67 @@ class Tile:
 @dataclass(frozen=True)
 class ShownClip:
     source: str
-    first_frame: int
+    span: str
     frames: list[int]
     """Which of the clip's frames the tiles hold."""
     size: tuple[int, int]
     tiles: list[Tile]
 
 
-def shown_clips(comparison: Comparison) -> dict[str, list[ShownClip]]:
-    """By the first model's objective: clips from its quartiles, and its worst."""
-    objective = comparison.first.model.config.objective()
-    worst_first = np.argsort(comparison.first.scores.metrics[objective.metric], kind="stable")
-    worst_first = (worst_first if objective.higher_is_better else worst_first[::-1]).tolist()
-    typical = [worst_first[len(worst_first) * quarter // (EACH + 1)] for quarter in range(EACH, 0, -1)]
-    chosen = {"typical": list(dict.fromkeys(typical)), "worst": worst_first[:EACH]}
-    made = {number: _shown(comparison, number) for number in {*typical, *chosen["worst"]}}
-    return {kind: [made[number] for number in numbers] for kind, numbers in chosen.items()}
+def shown_clips(comparison: Comparison) -> list[tuple[Method | None, list[ShownClip]]]:
+    """Clips from the quartiles of the objective, with all predictors. Then each model's worst, with its baselines."""
+    order = comparison.worst_first(comparison.models)
+    typical = dict.fromkeys(order[len(order) * quarter // (EACH + 1)] for quarter in range(EACH, 0, -1))
+    groups: list[tuple[Method | None, list[ShownClip]]] = [
+        (None, [_shown(comparison, number, comparison.predictors) for number in typical])
+    ]
+    for one in comparison.models:
+        own = [other for other in comparison.predictors if one.model in other.owners]
+        groups.append((one, [_shown(comparison, number, own) for number in comparison.worst_first([one])[:EACH]]))
+    return groups
 
 
-def _shown(comparison: Comparison, number: int) -> ShownClip:
-    held_out, first = comparison.held_out, comparison.first.model
+def every_clip(comparison: Comparison) -> dict[str, Any]:
+    """For the page's script, which lists a few at a time. Each source's name stands once."""
+    abouts, objective = comparison.held_out.descriptions, comparison.objective
+    sources = {name: number for number, name in enumerate(sorted({about["source"] for about in abouts}))}
+    scored = [one for one in comparison.predictors if one.kind != REFERENCE and objective in one.scores.metrics]
+    order = sorted(range(len(abouts)), key=lambda n: (abouts[n]["source"], abouts[n]["times"][0]))
+    return {
+        "columns": ["Source", "Time", *(one.label for one in scored)],
+        "sources": list(sources),
+        "sign": 1 if comparison.meaning(objective).higher_is_better else -1,
+        "rows": [
+            [
+                sources[abouts[n]["source"]],
+                _span(abouts[n]["times"]),
+                *(float(f"{one.scores.metrics[objective][n]:.4g}") for one in scored),
+            ]
+            for n in order
+        ],
+    }
+
+
+def _span(times: Sequence[float]) -> str:
+    def clock(seconds: float) -> str:
+        minutes, hundredths = divmod(round(seconds * 100), 6000)
+        start = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+        return f"{start}:{hundredths / 100:05.2f}"
+
+    return f"{clock(times[0])} to {clock(times[-1])}"
+
+
+def _shown(comparison: Comparison, number: int, predictors: Sequence[Method]) -> ShownClip:
+    held_out, first = comparison.held_out, predictors[0].model
     clip = [clip for batch in held_out.batches for clip in batch][number]
     [array] = held_out.clips.load([[clip]])
-    models = dict.fromkeys(one.model for one in comparison.predictors)
+    models = [one.model for one in predictors if one.kind == MODEL]
     results = {model: predict_batch(model, held_out.protocol, array, number) for model in models}
-    rows, scores = {"truth": to_float(to_device(array, first.device))}, {}
-    for one in comparison.predictors:
-        if (frames := results[one.model][one.name].frames) is not None:
-            rows[one.label] = frames
-            scores[one.label] = float(one.scores.metrics[comparison.objective][number])
+    rows, shown = {"truth": to_float(to_device(array, first.device))}, {}
+    for index, one in enumerate(predictors):
+        owner = next(model for model in one.owners if model in results)
+        if (frames := results[owner][one.name].frames) is not None:
+            rows[str(index)], shown[str(index)] = frames, one  # not by label: a model's folder may be called `blend`
     longest = max(len(batch[0].frames) for batch in held_out.batches)
     times = np.unique(np.linspace(0, longest - 1, MAX_FRAMES).round().astype(int)).tolist()
     held = [min(time, len(clip.frames) - 1) for time in times]  # a shorter clip rests on its last frame
@@ -113,17 +154,16 @@ def _shown(comparison: Comparison, number: int) -> ShownClip:
     truth = pictures["truth"].astype(np.int16)
     height, width = truth.shape[1:3]
     size = tuple(max(1, side * min(MAX_SIDE, max(height, width)) // max(height, width)) for side in (width, height))
-    tiles = [
-        Tile(
-            label,
-            _strip(frames, size),
-            _strip(_HEAT[np.abs(frames - truth).mean(-1).round().astype(int)], size) if label in scores else None,
-            scores.get(label),
-        )
-        for label, frames in pictures.items()
-    ]
-    about = held_out.dataset.describe(clip)
-    return ShownClip(about["source"], about["first_frame"], times, (size[0], size[1]), tiles)
+    tiles = []
+    for key, picture in pictures.items():
+        if (method := shown.get(key)) is None:
+            tiles.append(Tile(key, "", _strip(picture, size), None, None))
+        else:
+            error = _strip(_HEAT[np.abs(picture - truth).mean(-1).round().astype(int)], size)
+            score = float(method.scores.metrics[comparison.objective][number])
+            tiles.append(Tile(method.label, method.kind, _strip(picture, size), error, score))
+    about = held_out.descriptions[number]
+    return ShownClip(about["source"], _span(about["times"]), times, (size[0], size[1]), tiles)
 
 
 def _strip(frames: np.ndarray, size: tuple[int, ...]) -> str:
@@ -138,26 +178,49 @@ def colour_of(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def curves(comparison: Comparison) -> str | None:
-    """Means over clips, with their 95% intervals shaded."""
-    names = [name for name, values in comparison.first.scores.curves.items() if values.shape[1] > 1 and values.any()]
-    if not names:
+@dataclass(frozen=True)
+class Plot:
+    metric: str
+    picture: str
+    off_scale: list[str]
+    has_exact_frames: bool
+
+
+def curves(comparison: Comparison) -> list[Plot]:
+    """A picture for each metric, so that they wrap on a narrow screen."""
+    own = comparison.first.scores.curves
+    plots = (_plot(comparison, name) for name, values in own.items() if values.shape[1] > 1 and values.any())
+    return [plot for plot in plots if plot]
+
+
+def _plot(comparison: Comparison, metric: str) -> Plot | None:
+    """Means over clips, with their 95% intervals shaded. Exact frames and distant baselines would flatten the rest."""
+    whole = {one: one.scores.curves[metric] for one in comparison.predictors if metric in one.scores.curves}
+    exact = {one: (values > EXACT) & (metric == "psnr") for one, values in whole.items()}
+    kept = {one: np.ma.masked_invalid(np.where(exact[one], np.nan, values)) for one, values in whole.items()}
+    means = {one: values.mean(0) for one, values in kept.items() if values.count()}
+    if not (levels := [mean.mean() for one, mean in means.items() if one.kind == MODEL]):
         return None
-    with matplotlib.rc_context({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 9}):
-        figure = Figure((3.3 * len(names), 2.5), layout="constrained")
-        for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True):
-            for index, one in enumerate(comparison.predictors):
-                if (values := one.scores.curves.get(name)) is None or (name == "psnr" and np.nanmean(values) > 99):
-                    continue
-                steps, mean, colour = np.arange(1, values.shape[1] + 1), np.nanmean(values, 0), colour_of(index)
-                spread = np.array([comparison.held_out.half_width(column) or 0 for column in values.T])
-                axes.plot(steps, mean, "-" if one.name == MODEL else "--", color=colour, linewidth=1.6)
-                axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
-            axes.set(title=name, xlabel="scored frame")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.grid(axis="y", color="0.92")
+    away = {one: min(abs(mean.mean() - level) for level in levels) for one, mean in means.items()}
+    nearest = min((gap for one, gap in away.items() if one.kind == TRIVIAL), default=0)
+    near = [one for one in means if away[one] <= max(3 * nearest, np.abs(levels).max() / 4)]
+    with matplotlib.rc_context({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 10}):
+        figure = Figure((3.3, 2.5), layout="constrained")
+        axes = figure.subplots()
+        for one in near:
+            mean, colour = means[one].filled(np.nan), colour_of(comparison.predictors.index(one))
+            steps, columns = np.arange(1, len(mean) + 1), kept[one].T
+            spread = np.array([c.count() and comparison.held_out.half_width(c.filled(np.nan)) or 0 for c in columns])
+            axes.plot(steps, mean, ".-" if one.kind == MODEL else ".--", color=colour, linewidth=1.6, markersize=3)
+            axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
+        low, high = min(means[one].min() for one in near), max(means[one].max() for one in near)
+        margin = (high - low) / 4 or 0.01
+        axes.set(title=metric, xlabel="scored frame", ylim=(low - margin, high + margin))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="0.92")
         figure.savefig(
             file := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
-    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    picture = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    return Plot(metric, picture, [one.label for one in means if one not in near], any(map(np.any, exact.values())))

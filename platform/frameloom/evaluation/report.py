@@ -38,27 +38,48 @@ class Report:
     scored_against: str = ""
 
 
-def held_out_sets(
-    config: TrainConfig,
+@dataclass
+class Trial:
+    """What one model is scored on."""
+
+    sets: list[HeldOut] = field(default_factory=list)
+    unsuited: dict[str, str] = field(default_factory=dict)
+    """The protocols that the data does not suit, with the reason."""
+
+
+def trials(
+    configs: Sequence[TrainConfig],
     dataset: Dataset,
     split: str,
     max_clips: int | None = None,
     num_samples: int | None = None,
     lpips: str = "",
-) -> list[HeldOut]:
-    """One for each of a model's protocols that the data suits. It must suit the first."""
-    sets: list[HeldOut] = []
-    for own in config.protocols():
-        protocol = replace(
-            own, max_clips=max_clips or own.max_clips, num_samples=num_samples or own.num_samples, lpips=lpips
-        )
-        try:
-            sets.append(HeldOut(dataset, protocol, split))
-        except Unsuited as error:
-            if not sets:
-                raise
-            log.warning("Leaving out %s. %s", protocol.name, error)
-    return sets
+) -> list[Trial]:
+    """One for each model. The data must suit its first protocol.
+
+    Models of a family that share a protocol meet the same clips and noise: as many as any of them asks for.
+    """
+    found = []
+    for config in configs:
+        found.append(trial := Trial())
+        kin = [protocol for other in configs if other.family == config.family for protocol in other.protocols()]
+        for own in config.protocols():
+            alike = [other for other in kin if (other.name, other.clips) == (own.name, own.clips)]
+            protocol = replace(
+                own,
+                max_clips=max_clips or max(other.max_clips for other in alike),
+                num_samples=num_samples or max(other.num_samples for other in alike),
+                batch_size=min(other.batch_size for other in alike),
+                lpips=lpips,
+            )
+            try:
+                trial.sets.append(HeldOut(dataset, protocol, split))
+            except Unsuited as error:
+                if not trial.sets:
+                    raise
+                log.warning("Leaving out %s. %s", protocol.name, error)
+                trial.unsuited[protocol.name] = str(error)
+    return found
 
 
 def summarise(protocols: Sequence[ProtocolScores], scored_against: str = "") -> Report:
@@ -92,13 +113,14 @@ class Evaluation:
     """Held-out sources that the model has trained on."""
     protocols: list[ProtocolScores]
     report: Report
+    unsuited: dict[str, str]
 
 
-def evaluate(
-    uri: str, folder: Path, model: VideoModel, sets: Sequence[HeldOut], scorer: Scorer = in_this_process
-) -> Evaluation:
-    """`folder` is the model's, and `sets` are of one split of one dataset."""
-    if seen := overlap(read_seen(folder), sets[0].dataset, sets[0].split):
-        log.warning(overlap_warning(uri, seen, sets[0].split))
-    protocols = [score_protocol(model, held_out, scorer) for held_out in sets]
-    return Evaluation(uri, model, read_lineage(folder), seen, protocols, summarise(protocols, model.scored_against()))
+def evaluate(uri: str, folder: Path, model: VideoModel, trial: Trial, scorer: Scorer = in_this_process) -> Evaluation:
+    """`folder` is the model's."""
+    first = trial.sets[0]
+    if seen := overlap(read_seen(folder), first.dataset, first.split):
+        log.warning(overlap_warning(uri, seen, first.split))
+    protocols = [score_protocol(model, held_out, scorer) for held_out in trial.sets]
+    report = summarise(protocols, model.scored_against())
+    return Evaluation(uri, model, read_lineage(folder), seen, protocols, report, trial.unsuited)

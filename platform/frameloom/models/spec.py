@@ -135,7 +135,7 @@ class TrainConfig(Config):
     task: ClassVar[type[Task]]
     """What a trained model does for its user."""
     glossary: ClassVar[Mapping[str, Meaning]] = {}
-    """What its metrics mean, for reports, beyond those in `metrics.glossary`."""
+    """What its metrics, baselines and protocols mean, for reports, beyond those in `metrics.glossary`."""
     clip_flags: ClassVar[str] = ""
     """The flags that set the length and size of its training clips, for a refusal to name."""
     needs_base: ClassVar[bool] = False

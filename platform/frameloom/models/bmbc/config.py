@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from ...clips.spec import ClipSpec
 from ...config import Config
+from ...metrics.glossary import Meaning
 from ...sizes import FrameSize, require_sides, sides_of
 from ..spec import Objective, Pretrained, Protocol, Range, Stage, TrainConfig, Update, halved_at, linear_decay
 from .task import Interpolate
@@ -33,6 +34,12 @@ class InterpolationConfig(TrainConfig):
     family: ClassVar[str] = "bmbc"
     task: ClassVar = Interpolate
     clip_flags: ClassVar[str] = "--model.size"
+    glossary: ClassVar = {
+        "x2": Meaning("Twice the frame rate: the model is given two frames, and makes the one between them."),
+        "x4": Meaning("Four times the frame rate: the model is given two frames, and makes the three between them."),
+        "x8": Meaning("Eight times the frame rate: the model is given two frames, and makes the seven between them."),
+        "repeat": Meaning("Shows the nearer of the two given frames again."),
+    }
 
     crop: int = Field(ge=16, multiple_of=16)
     """Side of the square training crops."""

@@ -138,6 +138,12 @@ class MonkeyNetConfig(PerceptualConfig):
         "resnet18_distance": Meaning("Squared distance between ResNet-18 embeddings. Not the paper's AED.", False),
         "resnet18_frechet": Meaning("Fréchet distance between all those embeddings. Not the paper's FID.", False),
         "keypoint_error": Meaning("Pixels from the best keypoint to the moving shape's centroid.", False),
+        "reconstruction": Meaning("The model animates a clip's first frame with that clip's own motion."),
+        "repeat": Meaning("Shows the first frame throughout."),
+        "black": Meaning("Shows black frames."),
+        "frozen keypoints": Meaning("The model's own picture of the first frame, held still.", is_reference=True),
+        "relative transfer": Meaning("The same model, moved by its keypoints as in the paper.", is_reference=True),
+        "image to video": Meaning("The same model, when it must invent the motion too.", is_reference=True),
     }
 
     lr_drop: float | None = Field(gt=0, le=1)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .model import P2P
 
 JOINTS = 17
+_SIMILARITY = "For pictures it is SSIM, where 1 is equal; for skeletons, the squared error, where 0 is."
 
 
 class P2PModelConfig(Config):
@@ -98,15 +99,21 @@ class P2PConfig(PerceptualConfig):
     task: ClassVar = Generate
     clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride, --model.size"
     glossary: ClassVar = {
-        "score": Meaning("Decibels of the mean of two squared errors: the inner frames' and the last frame's.", True),
-        "psnr": Meaning("PSNR of the inner frames of an ordinary sample, not of the best one.", True),
+        "score": Meaning("Closeness to the truth in decibels. The last frame counts as much as all the inner ones.", True),
+        "psnr": Meaning("How close an ordinary sample's inner frames are to the truth, in decibels.", True),
         "end_psnr": Meaning("PSNR of the last frame, which the model was given to aim at.", True),
         "mse": Meaning("Mean squared error of the inner poses, in normalised units.", False),
-        "end_mse": Meaning("The same for the last pose.", False),
-        "s_cpc": Meaning("SSIM (for skeletons, MSE) of the last frame, as a mean over samples."),
-        "s_best": Meaning("SSIM (for skeletons, MSE) of the sample that is closest to the truth."),
-        "s_div": Meaning("Variance between samples: of their SSIM, or of their joints."),
-        "r_best": Meaning("As s_best, with latents from the posterior, which has seen the truth."),
+        "end_mse": Meaning("Mean squared error of the last pose.", False),
+        "s_cpc": Meaning(f"How well the last frame is reached, as a mean over samples. {_SIMILARITY}"),
+        "s_best": Meaning(f"How close the best of the samples comes to the truth. {_SIMILARITY}"),
+        "s_div": Meaning("How much the samples differ: the variance of their SSIM, or of their joints."),
+        "r_best": Meaning(f"As s_best, when the model may look at the true frames. {_SIMILARITY}"),
+        "length_*": Meaning(
+            "The model is given the first and last frames of a clip of this length, and makes the way between them. "
+            "A model that does not aim at an end is given the first two."
+        ),
+        "repeat": Meaning("Shows the first frame throughout."),
+        "cross-fade": Meaning("Fades from the first frame to the last, without moving anything."),
     }
 
     model: P2PModelConfig

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from ...clips.spec import ClipSpec
 from ...config import Config
+from ...metrics.glossary import Meaning
 from ...sizes import FrameSize, require_sides, sides_of
 from ..spec import Objective, PerceptualConfig, Pretrained, Protocol, Range, Stage, Update, halved_at, linear_decay
 from .task import View
@@ -112,6 +113,15 @@ class ViewingConfig(PerceptualConfig):
 class VideoAEConfig(ViewingConfig):
     family: ClassVar[str] = "videoae"
     clip_flags: ClassVar[str] = "--frames, --strides, --model.size"
+    glossary: ClassVar = {
+        "length_*": Meaning(
+            "The model builds a scene from the first frame of a clip of this length, estimates how the camera moves "
+            "in the others, and draws the scene from there."
+        ),
+        "copy": Meaning("Shows the first frame throughout."),
+        "straight path": Meaning("Supposes that the camera moves in a straight line, at a steady speed."),
+        FROZEN: Meaning("The model's own picture of the scene, with the camera held still.", is_reference=True),
+    }
 
     critic_lr: PositiveFloat = 2e-4
     augment: bool = False

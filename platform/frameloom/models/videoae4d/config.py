@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from ...clips.spec import ClipSpec
 from ...config import Config
 from ...errors import UserError
+from ...metrics.glossary import Meaning
 from ...sizes import FrameSize, require_sides, sides_of
 from ..spec import Protocol, Range, Stage, TrainConfig
 from ..videoae.config import VALIDATION, SceneConfig, VideoAEConfig, ViewingConfig
@@ -59,6 +60,15 @@ class VideoAE4DConfig(ViewingConfig):
     clip_flags: ClassVar[str] = "--frames, --strides, --model.size"
     needs_base: ClassVar[bool] = True
     has_time: ClassVar[bool] = True
+    glossary: ClassVar = {
+        "interpolation": Meaning("The model makes each inner frame of a clip from the frames before and after it."),
+        RECONSTRUCTION: Meaning("The model sees a frame, and rebuilds it by moving the scene of an earlier one."),
+        "M0": Meaning("The base model alone, which moves the camera and nothing in the scene.", is_reference=True),
+        "ceiling": Meaning(
+            "The base model's picture when it is given the true frame. The model is not expected to pass it.",
+            is_reference=True,
+        ),
+    }
 
     frames: int = Field(ge=3)
     """Length of a training clip."""
