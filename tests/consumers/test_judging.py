@@ -1,5 +1,6 @@
 """Evaluating, the report, and promotion."""
 
+import base64
 import html
 import io
 import re
@@ -17,7 +18,10 @@ from scipy import stats
 import frameloom
 from frameloom.cli.main import main
 from frameloom.datasets.synthetic import write_arrays
+from frameloom.evaluation.comparison import TRIVIAL, Comparison, Method
 from frameloom.evaluation.lineage import Seen, overlap
+from frameloom.evaluation.page import curves
+from frameloom.evaluation.score import MODEL, ClipScores, HeldOut
 from frameloom.fields import with_fields
 from frameloom.metrics.image import psnr
 from frameloom.models.catalog import preset
@@ -150,6 +154,21 @@ def test_lpips_is_of_the_predicted_frames_for_the_model_and_its_baselines(shelf,
     assert "lpips" in (tmp_path / "r.html").read_text()
 
 
+def test_neither_a_distant_baseline_nor_an_exact_frame_flattens_a_plot(shelf):
+    model = new_model(preset("bmbc-tiny"))
+    held_out = HeldOut(shelf.dataset, model.config.protocols()[0], "test")
+
+    def method(name, kind, curve):
+        scores = ClipScores({}, {"psnr": np.tile(curve, (len(held_out), 1))}, {}, {}, None)
+        return Method(name, kind, name, scores, [model])
+
+    rivals = [method("fade", TRIVIAL, [28.0, 27, 100]), method("black", TRIVIAL, [6.0, 6, 6])]
+    [plot] = curves(Comparison(held_out, True, [method(MODEL, MODEL, [30.0, 29, 31]), *rivals]))
+    labels = re.findall(r">(\d\d+)(?:\.\d+)?</text>", base64.b64decode(plot.picture.partition(",")[2]).decode())
+    assert plot.off_scale == ["black"] and plot.has_exact_frames
+    assert labels and all(25 <= int(label) <= 33 for label in labels)
+
+
 def test_the_report_draws_skeletons(cli, tmp_path):
     poses = {f"{n}": np.random.default_rng(n).normal(size=(40, 17, 3)).astype(np.float32) for n in range(3)}
     save_model(small("skeleton").float(), tmp_path / "model")
@@ -224,7 +243,7 @@ def test_one_video_gives_no_verdict_and_what_is_left_out_is_named(shelf, cli, ca
     page = (tmp_path / "r.html").read_text()
     for text in capsys.readouterr().out, page:
         assert "Too short: 1 (clip1). Too small: 1 (clip2)." in text and "of one source video" in text
-    assert not re.search(r"(better|worse) than|± \d", page)
+    assert not re.search(r"(better|worse) than|±&nbsp;\d", page)
 
 
 def test_monkeynet_scores_short_videos_whole(shelf, cli, tmp_path):

@@ -92,7 +92,9 @@ def evaluate(
 
         write_picture(picture, evaluations[0].model, dataset, split)
     if html:
-        pinned = [one.uri if one.uri.startswith("models:") else name for name, one in zip(names, evaluations, strict=True)]
+        pinned = [
+            one.uri if one.uri.startswith("models:") else name for name, one in zip(names, evaluations, strict=True)
+        ]
         flags = {"--data": dataset.pinned, "--split": split, "--clips": clips, "--samples": samples, "--html": html}
         words = [str(word) for pair in flags.items() if pair[1] for word in pair] + ["--no-lpips"] * no_lpips
         write_report(html, evaluations, command=shlex.join(["frameloom", "evaluate", *pinned, *words]))
@@ -133,7 +135,9 @@ def _evaluations(
         ]
 
 
-def write_report(path: str, evaluations: Sequence["Evaluation"], films: Sequence["Film"] = (), command: str = "") -> None:
+def write_report(
+    path: str, evaluations: Sequence["Evaluation"], films: Sequence["Film"] = (), command: str = ""
+) -> None:
     from ..evaluation.page import render
     from ..media.outputs import staged
     from ..storage.files import as_user_error

@@ -202,15 +202,17 @@ def _plot(comparison: Comparison, metric: str) -> Plot | None:
     if not (levels := [mean.mean() for one, mean in means.items() if one.kind == MODEL]):
         return None
     away = {one: min(abs(mean.mean() - level) for level in levels) for one, mean in means.items()}
-    nearest = min((gap for one, gap in away.items() if one.kind == TRIVIAL), default=0)
-    near = [one for one in means if away[one] <= max(3 * nearest, np.abs(levels).max() / 4)]
+    sign = {True: 1, False: -1, None: 0}[comparison.meaning(metric).higher_is_better]
+    trivial = [one for one in means if one.kind == TRIVIAL]
+    strongest = max(trivial, key=lambda one: (sign * means[one].mean(), -away[one]), default=comparison.first)
+    near = [one for one in means if away[one] <= max(2 * away.get(strongest, 0), np.abs(levels).max() / 4)]
     with matplotlib.rc_context({"svg.fonttype": "none", "font.family": "sans-serif", "font.size": 10}):
         figure = Figure((3.3, 2.5), layout="constrained")
         axes = figure.subplots()
         for one in near:
             mean, colour = means[one].filled(np.nan), colour_of(comparison.predictors.index(one))
             steps, columns = np.arange(1, len(mean) + 1), kept[one].T
-            spread = np.array([c.count() and comparison.held_out.half_width(c.filled(np.nan)) or 0 for c in columns])
+            spread = np.array([(c.count() and comparison.held_out.half_width(c.filled(np.nan))) or 0 for c in columns])
             axes.plot(steps, mean, ".-" if one.kind == MODEL else ".--", color=colour, linewidth=1.6, markersize=3)
             axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.12, linewidth=0)
         low, high = min(means[one].min() for one in near), max(means[one].max() for one in near)

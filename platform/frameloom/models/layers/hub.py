@@ -90,5 +90,6 @@ def _locate(source: str) -> Path:
     except Exception as error:  # the hub's errors have no common base, and come from its HTTP library too
         raise UserError(
             f"Cannot get {source} from the model hub ({type(error).__name__}). "
-            f"Without internet, name a folder that holds its {WEIGHTS} instead."
+            "Without internet, set HF_HUB_OFFLINE=1, which skips the wait, and copy the hub's cache (HF_HOME) from a "
+            f"machine that has it, or name a folder that holds its {WEIGHTS}."
         ) from error

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .model import P2P
 
 JOINTS = 17
-_SIMILARITY = "For pictures it is SSIM, where 1 is equal; for skeletons, the squared error, where 0 is."
+_SIMILARITY = "Pictures go by likeness of structure (SSIM, 1 is equal), skeletons by squared error (0 is equal)."
 
 
 class P2PModelConfig(Config):
@@ -99,7 +99,9 @@ class P2PConfig(PerceptualConfig):
     task: ClassVar = Generate
     clip_flags: ClassVar[str] = "--model.min-length, --model.max-length, --model.stride, --model.size"
     glossary: ClassVar = {
-        "score": Meaning("Closeness to the truth in decibels. The last frame counts as much as all the inner ones.", True),
+        "score": Meaning(
+            "Closeness to the truth in decibels. The last frame counts as much as all the inner ones.", True
+        ),
         "psnr": Meaning("How close an ordinary sample's inner frames are to the truth, in decibels.", True),
         "end_psnr": Meaning("PSNR of the last frame, which the model was given to aim at.", True),
         "mse": Meaning("Mean squared error of the inner poses, in normalised units.", False),
