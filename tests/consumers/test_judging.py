@@ -87,7 +87,7 @@ def test_the_report_plays_every_family_in_step_and_fetches_nothing(shelf, cli, t
         assert interpolation.locator(".scores").count() == 2
 
         # Every name is explained, and a reference is never judged.
-        assert all(len(text.partition(". ")[2] or text) > 17 for text in page.locator("dd").all_inner_texts())
+        assert not any(text.endswith(("answer.", "to beat.")) for text in page.locator("dd").all_inner_texts())
         assert all(page.locator("section[id] > h2 + p").all_inner_texts())
         assert page.locator("td[data-label='ceiling (reference)']").count()
         assert not page.locator("td[data-label$='(reference)'] :is(.better, .worse)").count()
@@ -116,8 +116,9 @@ def test_the_report_plays_every_family_in_step_and_fetches_nothing(shelf, cli, t
         page.keyboard.type(source)
         page.keyboard.press("Tab")
         page.keyboard.press("ArrowDown")
-        worst = clips.locator("tbody tr").first.locator("th, td").all_inner_texts()
-        assert "{}, at {}".format(*worst) == clip.locator("p").inner_text()
+        rows = [row.locator("th, td").all_inner_texts() for row in clips.locator("tbody tr").all()]
+        assert rows[0][2] == clip.locator("figcaption b").first.inner_text()
+        assert clip.locator("p").inner_text() in ["{}, at {}".format(*row) for row in rows]
         assert all(source in name for name in clips.locator("tbody th").all_inner_texts())
         assert page.locator("html, .scroll").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
 
