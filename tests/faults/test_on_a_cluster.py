@@ -58,7 +58,7 @@ def nodes_of(cluster, kind, name):
 
 
 def test_data_is_decoded_on_cpu_nodes_and_trained_on_by_trainers_and_no_key_is_logged(cluster):
-    assert submit(cluster, f"train p2p-tiny --data {DATA} --name p2p")["model"] == "models:/p2p/1"
+    assert submit(cluster, f"train p2p-tiny --data {DATA} --name p2p --workers 2")["model"] == "models:/p2p/1"
     assert nodes_of(cluster, "actors", "RayTrainWorker") == {"trainer-1", "trainer-2"}
     assert nodes_of(cluster, "tasks", "ReadClips") == nodes_of(cluster, "tasks", "MapBatches(run)") == {"cpu-1"}
     assert list((cluster.folder / "cpu-1/frameloom/cache/datasets").iterdir())

@@ -79,7 +79,6 @@ KILLED = """
 import itertools, os, signal, sys
 import numpy as np
 from frameloom.media.writer import write_clip
-from support.footage import scene
 
 left = itertools.count(int(sys.argv[2]), -1)
 sys.addaudithook(lambda event, _: event in ("os.rename", "os.remove") and not next(left) and signal.raise_signal(9))
