@@ -81,7 +81,7 @@ def test_every_command_gets_past_its_parser(page, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.timeout(2400)
 def test_the_manual_runs_from_start_to_end(tmp_path):
-    """With the tiny presets, and without what needs a bucket, a published dataset or a server."""
+    """With the tiny presets, and without what needs a bucket, a published dataset, a server or a GPU."""
     rng, clips = np.random.default_rng(0), gliding_squares()
     for name, clip in clips.items():
         write_clip(str(tmp_path / f"footage/{name}.mp4"), clip, 25)
@@ -94,8 +94,11 @@ def test_the_manual_runs_from_start_to_end(tmp_path):
     for page in PAGES:
         text = NOT_FROM_THE_START.split(page.read_text())[0]
         for words, is_job in commands(text):
-            line = " ".join(words).replace("-small", "-tiny").replace("~/", "")
-            if not (is_job or re.search(r"s3://|--recipe|^serve|^extend|nextframe|authors", line)):
+            line = " ".join(words).replace("~/", "")
+            # Only the small preset has the shipped network.
+            line = f"{line} --steps 4" if "--init-from builtin:" in line else line.replace("-small", "-tiny")
+            if not (is_job or re.search(r"s3://|--recipe|^serve|^extend|nextframe|authors|320x192|^data erase", line)):
+                line += " --yes" * line.startswith("data prune")
                 run([*FRAMELOOM, *re.sub(r"--(steps|trials) \d+", r"--\1 4", line).split()], **there)
                 ran.add(words[0])
         for program in blocks(text, "python"):
